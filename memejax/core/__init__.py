@@ -1,0 +1,1 @@
+"""Spaces, problems, the algorithm protocol and the driver. Everything else imports toward here."""

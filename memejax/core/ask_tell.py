@@ -1,0 +1,216 @@
+"""`ask` and `tell`: the same plan as `step` runs, paused at each evaluation.
+
+The plan is flattened into numbered instructions and the state holds the number. Every tick is padded to the widest,
+so each function has one shape and compiles once.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population
+from memejax.core.driver import MAX_LOOP_DEPTH, State, close_tick, continues, evaluate_tick, generation_plan, open_tick
+from memejax.core.layout import Layout
+from memejax.core.objective import standardise
+from memejax.core.outcome import Outcome, require_numbers
+from memejax.core.plan import Loop, Plan, Tick, Update
+from memejax.core.problem import Evaluation, Problem
+from memejax.core.pytree import Struct, concatenate, repeat, rows, static, take
+
+
+class Query(Struct):
+    """Points to evaluate. Only the `live` rows of `x` count; the others are copies.
+
+    Attributes:
+        id: Which tick of the run this is. It tells a query that comes back late from a current one.
+        values: The points as flat vectors; `points` are their coordinates.
+    """
+
+    live: Array
+    id: Array
+    values: Array
+    points: Any
+    seed: Array
+    instruction: Array
+    layout: Layout = static()
+
+    @property
+    def x(self) -> Any:
+        return self.layout.unravel(self.values)
+
+
+class _Program(NamedTuple):
+    """A flattened plan. `moves` has a function for each instruction that is not a tick."""
+
+    moves: dict[int, Callable[[State], State]]
+    ticks: dict[int, tuple[Tick, int]]
+
+
+def _jump(state: State, instruction: Any) -> State:
+    return state.replace(cursor=state.cursor.replace(instruction=jnp.asarray(instruction, jnp.int32)))
+
+
+def _length(plan: Plan) -> int:
+    return sum(1 + _length(step.body) if isinstance(step, Loop) else 1 for step in plan)
+
+
+def _flatten(algorithm: Algorithm, problem: Problem) -> _Program:
+    program = _Program({}, {})
+
+    def update(step: Update, after: int) -> Callable[[State], State]:
+        return lambda state: _jump(step.apply(*state.next_key()), after)
+
+    def test(loop: Loop, depth: int, body: int, after: int) -> Callable[[State], State]:
+        def move(state: State) -> State:
+            passes = state.cursor.passes
+            again = continues(loop, state, passes[depth])
+            cursor = state.cursor.replace(passes=passes.at[depth].set(jnp.where(again, passes[depth] + 1, 0)))
+            return _jump(state.replace(cursor=cursor), jnp.where(again, body, after))
+
+        return move
+
+    def visit(plan: Plan, number: int, end: int, depth: int) -> None:
+        for index, step in enumerate(plan):
+            following = number + _length((step,))
+            after = following if index + 1 < len(plan) else end
+            if isinstance(step, Tick):
+                program.ticks[number] = (step, after)
+            elif isinstance(step, Update):
+                program.moves[number] = update(step, after)
+            elif depth == MAX_LOOP_DEPTH:
+                raise ValueError(f"a plan's loops can be nested at most {MAX_LOOP_DEPTH} deep")
+            else:
+                program.moves[number] = test(step, depth, number + 1 if step.body else number, after)
+                visit(step.body, number + 1, number, depth + 1)
+            number = following
+
+    visit(generation_plan(algorithm, problem), 0, 0, 0)
+    return program
+
+
+def _switch(instruction: Array, branches: dict[int, Callable[..., Any]], *operands: Any) -> Any:
+    index = jnp.argmax(instruction == np.array(list(branches), np.int32))
+    return lax.switch(index, list(branches.values()), *operands)
+
+
+def _pad(tree: Any, lanes: int) -> Any:
+    return concatenate(tree, repeat(take(tree, 0), lanes - rows(tree)))
+
+
+def _lanes(problem: Problem, program: _Program, state: State) -> dict[int, int]:
+    key = random.from_words(state.seed)
+    return {number: rows(jax.eval_shape(tick.ask, state, key).points) for number, (tick, _) in program.ticks.items()}
+
+
+@jax.jit
+def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
+    """The next points to evaluate, and the state to pass to `tell`. No lane is live once the state is done."""
+    program = _flatten(algorithm, problem)
+    moves = np.array(list(program.moves), np.int32)
+    state = lax.while_loop(
+        lambda state: (state.cursor.instruction == moves).any() & ~state.done,
+        lambda state: _switch(state.cursor.instruction, program.moves, state),
+        state,
+    )
+    state, key = state.next_key()
+    widest = max(_lanes(problem, program, state).values())
+
+    def opener(tick: Tick) -> Callable[[], tuple[Any, Array, Array]]:
+        def branch() -> tuple[Any, Array, Array]:
+            request, values, live = open_tick(problem, tick, state, key)
+            return *_pad((request.points, values), widest), jnp.pad(live, (0, widest - len(live)))
+
+        return branch
+
+    at = state.cursor.instruction
+    points, values, live = _switch(at, {number: opener(tick) for number, (tick, _) in program.ticks.items()})
+    return Query(live, state.cursor.told, values, points, jax.random.key_data(key), at, problem.layout), state
+
+
+def _complete(problem: Problem, got: Evaluation, lanes: int) -> Evaluation:
+    """Derivatives that did not come are NaN, which memes take as useless."""
+    task, size = problem.task, problem.domain.size
+    gradient, jacobian = got.gradient, got.jacobian
+    if task.gradients and gradient is None:
+        gradient = jnp.full((lanes, size), jnp.nan, float)
+    if task.jacobians and jacobian is None:
+        jacobian = jnp.full((lanes, task.residuals, size), jnp.nan, float)
+    return Evaluation(got.outcome, gradient, jacobian)
+
+
+@jax.jit
+def evaluate(algorithm: Algorithm, problem: Problem, query: Query) -> Evaluation:
+    """Run the problem's JAX objective on a query, with whichever derivatives it is for. Pass the result to `tell`."""
+
+    def evaluator(needs: Any) -> Callable[[], Evaluation]:
+        key = random.from_words(query.seed)
+        return lambda: _complete(problem, evaluate_tick(problem, query.values, key, needs), len(query.live))
+
+    ticks = _flatten(algorithm, problem).ticks
+    by_need = {tick.needs: evaluator(tick.needs) for tick, _ in ticks.values()}
+    return _switch(query.instruction, {number: by_need[tick.needs] for number, (tick, _) in ticks.items()})
+
+
+def tell_in_turn(algorithm: Algorithm, problem: Problem, state: State, query: Query, got: Evaluation) -> State:
+    """`tell`, for a query that is known to be current."""
+    program = _flatten(algorithm, problem)
+    key = random.from_words(query.seed)
+    complete = _complete(problem, got, len(query.live))
+
+    def closer(tick: Tick, after: int) -> Callable[[], State]:
+        def branch() -> State:
+            # Asking again with the same key recovers the memo, which differs in shape from tick to tick.
+            request, _, affordable = open_tick(problem, tick, state, key)
+            points, values, live, own = take((query.points, query.values, query.live, complete), slice(len(affordable)))
+            told = close_tick(problem, tick, state, key, request.replace(points=points), values, live & affordable, own)
+            if got.gradient is None and got.jacobian is None:
+                told = told.replace(ledger=told.ledger.replace(gradients=state.ledger.gradients))
+            return _jump(told, after)
+
+        return branch
+
+    told = _switch(query.instruction, {number: closer(*entry) for number, entry in program.ticks.items()})
+    return told.replace(cursor=told.cursor.replace(told=told.cursor.told + 1))
+
+
+@jax.jit
+def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, got: Evaluation) -> State:
+    got = got.replace(outcome=jax.vmap(standardise)(got.outcome))
+    if jax.tree.structure(got.outcome) != jax.tree.structure(problem.outputs):
+        raise ValueError(
+            f"tell got outcomes unlike the problem's, which are {problem.outputs}; see Problem's `returns`"
+        )
+
+    def late() -> State:
+        heard = state.ledger.affordable(query.live, len(query.live))
+        ledger, reply = state.ledger.record(problem, query.values, heard, got, "value")
+        search = algorithm.inject(problem.task, state.search, Population(query.points, reply.score))
+        # The search has changed, so whatever else is open is late too.
+        return state.replace(ledger=ledger, search=search, cursor=state.cursor.replace(told=state.cursor.told + 1))
+
+    current = (query.id == state.cursor.told) & ~state.done
+    return lax.cond(current, lambda: tell_in_turn(algorithm, problem, state, query, got), late)
+
+
+def tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, results: Any) -> State:
+    """Hear the results of a query.
+
+    Several queries may be open. The first to come back moves the search on; a later one is counted, and its points
+    join the population as migrants do.
+
+    Args:
+        results: One value for each row of `query.x`, an `Outcome` of such rows, or what `evaluate` gave.
+            Rows that are not live are ignored.
+    """
+    if not isinstance(results, Evaluation):
+        results = Evaluation(results if isinstance(results, Outcome) else Outcome(results))
+    require_numbers("values", results.outcome.value)
+    value = jnp.asarray(results.outcome.value)
+    if value.shape != query.live.shape:
+        raise ValueError(f"tell needs one value for each of the {len(query.live)} rows, not shape {value.shape}")
+    return _tell(algorithm, problem, state, query, results.replace(outcome=results.outcome.replace(value=value)))

@@ -1,0 +1,199 @@
+"""The coordinates that algorithms search, kept apart from the user's values.
+
+A coordinate is the value, or its logarithm, over the width of its range. So every range is 1 wide. Nothing is
+subtracted, which keeps the full precision of an optimum near zero in a wide box.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from memejax.core import random
+from memejax.core.checks import is_traced
+from memejax.core.layout import Columns, Layout, lay_out
+from memejax.core.pytree import Struct, static
+
+# Where an infinite range ends, in coordinates. Squares and sums of such numbers stay finite in float32.
+_FAR = {np.dtype("float32"): 1e15, np.dtype("float64"): 1e100}
+
+
+class Domain(Struct):
+    """A box of coordinates, one for each variable. A point is a float vector in [`lower`, `upper`].
+
+    Attributes:
+        lower: The lowest coordinates. A fixed variable has `lower == upper`.
+        upper: The highest. An infinite bound is a far, finite one.
+        home_lower: The region that first points are drawn from: the bounds, or a range around `x0`.
+        home_upper: Its other corner.
+        discrete: Which variables are integers, bits or choices. Their coordinates are rounded into values.
+        unordered: Which of those are bits or choices.
+        has_real: Whether any variable is real; `has_integer` (ordered) and `has_unordered` likewise.
+    """
+
+    lower: Array
+    upper: Array
+    home_lower: Array
+    home_upper: Array
+    discrete: Array
+    unordered: Array
+    log: Array
+    unit: Array
+    low_value: Array
+    high_value: Array
+    has_real: bool = static()
+    has_integer: bool = static()
+    has_unordered: bool = static()
+    has_log: bool = static()
+
+    @property
+    def size(self) -> int:
+        return self.lower.shape[-1]
+
+    @property
+    def has_discrete(self) -> bool:
+        return self.has_integer or self.has_unordered
+
+    @property
+    def free(self) -> Array:
+        """Which variables can change at all."""
+        return self.low_value < self.high_value
+
+    @property
+    def smooth(self) -> Array:
+        """Which variables are real and free."""
+        return self.free & ~self.discrete
+
+    def clip(self, points: Array) -> Array:
+        return jnp.clip(points, _like(self.lower, points), _like(self.upper, points))
+
+    def sample(self, key: Array, count: int) -> Array:
+        """`count` points, uniform in the home region."""
+        shares = random.uniform(key, (count, self.size))
+        return self.clip(self.home_lower[None] + shares * (self.home_upper - self.home_lower)[None])
+
+    def decode(self, points: Array) -> Array:
+        """The flat values of points. They are always inside the user's bounds, and reach them exactly."""
+        own = _rows_like(self, points)
+        values = points * own.unit
+        if self.has_log:
+            values = jnp.where(own.log, jnp.exp(jnp.where(own.log, values, 0)), values)
+        if self.has_discrete:
+            values = jnp.where(own.discrete, jnp.round(values), values)
+        # Written so that a NaN coordinate becomes a bound too.
+        values = jnp.where((points > own.lower) & (values > own.low_value), values, own.low_value)
+        return jnp.where((points >= own.upper) | (values > own.high_value), own.high_value, values)
+
+    def encode(self, values: Array) -> Array:
+        """The coordinates of flat values, clipped to the bounds."""
+        own = _rows_like(self, values)
+        values = jnp.clip(values, own.low_value, own.high_value)
+        if self.has_log:
+            values = jnp.where(own.log, jnp.log(jnp.where(own.log, values, 1)), values)
+        return self.clip(values / own.unit)
+
+    def pull_back(self, values: Array, derivative: Array) -> Array:
+        """A derivative in one point's values as one in its coordinates. It is 0 where they cannot move smoothly."""
+        slope = jnp.where(self.log, values * self.unit, self.unit) if self.has_log else self.unit
+        return jnp.where(_like(self.smooth, derivative), derivative * _like(slope, derivative), 0)
+
+
+def _like(vector: Array, points: Array) -> Array:
+    return jnp.broadcast_to(vector, points.shape)
+
+
+def _rows_like(domain: Domain, points: Array) -> Domain:
+    vectors = {name: value for name, value in vars(domain).items() if not isinstance(value, bool)}
+    return domain.replace(**{name: _like(vector, points) for name, vector in vectors.items()})
+
+
+def build_domain(space: Any, x0: Any) -> tuple[Layout, Domain, Any]:
+    """The layout and domain of a space in JAX's current precision, and the flat values of `x0`."""
+    layout, columns = lay_out(space)
+    start = None if x0 is None else layout.ravel(x0)
+    dtype = np.dtype(jnp.result_type(float))
+    traced = is_traced(columns, start)
+    if not traced:
+        _check(layout, columns, start, dtype)
+    xp: Any = jnp if traced else np
+    low, high, log, discrete, unordered = columns
+    with np.errstate(all="ignore"):
+        low, high = xp.where(discrete, xp.ceil(low), low), xp.where(discrete, xp.floor(high), high)
+        if not traced:
+            low, high = _round_inward(low, high, dtype)
+        anchor = xp.ones_like(low) if start is None else xp.clip(start, low, high)
+
+        def warp(values: Any) -> Any:
+            return xp.where(log, xp.log(values), values)
+
+        # Each whole number owns the half unit on either side of it, so the ends are drawn as often as the rest.
+        margin = xp.where(discrete & (low < high), 0.5, 0.0)
+        lower, upper, centre = warp(low - margin), warp(high + margin), warp(anchor)
+        largest = float(np.finfo(dtype).max)
+        bounded = upper - lower < largest / 4
+        guess = xp.where(log | (centre == 0), 1.0, xp.maximum(xp.abs(centre), xp.where(discrete, 4.0, 0.0)))
+        unit = xp.where(bounded, xp.where(upper > lower, upper - lower, guess), guess)
+        reach = xp.minimum(_FAR[dtype], xp.where(log, np.log(largest) - 1, largest / 4) / unit)
+        lower, upper = (xp.where(bounded, end / unit, xp.clip(end / unit, -reach, reach)) for end in (lower, upper))
+        home_lower = xp.where(bounded, lower, xp.maximum(lower, centre / unit - 1))
+        home_upper = xp.where(bounded, upper, xp.minimum(upper, centre / unit + 1))
+        far_low, far_high = (xp.where(log, xp.exp(end * unit), end * unit) for end in (lower, upper))
+        low = xp.where(bounded, low, xp.maximum(low, xp.where(discrete, -_whole_limit(dtype), far_low)))
+        high = xp.where(bounded, high, xp.minimum(high, xp.where(discrete, _whole_limit(dtype), far_high)))
+    floats = {"lower": lower, "upper": upper, "home_lower": home_lower, "home_upper": home_upper, "unit": unit}
+    floats |= {"low_value": low, "high_value": high}
+    domain = Domain(
+        **{name: vector.astype(dtype) for name, vector in floats.items()},
+        **{"discrete": discrete, "unordered": unordered, "log": log},  # type: ignore[arg-type]
+        has_real=bool((~discrete).any()),
+        has_integer=bool((discrete & ~unordered).any()),
+        has_unordered=bool(unordered.any()),
+        has_log=bool(log.any()),
+    )
+    return layout, domain, None if start is None else anchor.astype(dtype)
+
+
+def _whole_limit(dtype: np.dtype) -> float:
+    """The largest whole number that survives the trip through a coordinate."""
+    return 0.25 / float(np.finfo(dtype).eps)
+
+
+def _round_inward(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds that `dtype` holds exactly and that lie inside the given ones; the nearest where none does."""
+    near_low, near_high = low.astype(dtype), high.astype(dtype)
+    inner_low = np.where(near_low < low, np.nextafter(near_low, dtype.type(np.inf)), near_low)
+    inner_high = np.where(near_high > high, np.nextafter(near_high, dtype.type(-np.inf)), near_high)
+    fits = inner_low <= inner_high
+    return np.where(fits, inner_low, near_low).astype(float), np.where(fits, inner_high, near_low).astype(float)
+
+
+def _check(layout: Layout, columns: Columns, start: np.ndarray | None, dtype: np.dtype) -> None:
+    low, high, log, discrete, _ = columns
+    limit = _whole_limit(dtype)
+    too_large = [np.isfinite(end) & (np.abs(end) > limit) for end in (low, high)]
+    with np.errstate(all="ignore"):
+        faults = [
+            (np.isnan(low) | np.isnan(high), "a bound is NaN"),
+            (low > high, "the low bound is above the high one"),
+            (np.isinf(low) & (low == high), "no finite value lies between them"),
+            (log & (low <= 0), "a log scale needs positive bounds"),
+            (discrete & (np.ceil(low) > np.floor(high)), "no whole number lies between them"),
+            (discrete & (too_large[0] | too_large[1]), f"{dtype} holds whole numbers only up to {limit:.0f}"),
+        ]
+        if start is None:
+            faults.append((~(high - low < np.finfo(dtype).max / 4), f"a range that is infinite in {dtype} needs an x0"))
+        else:
+            # A float32 x0 on a bound may have been rounded across it.
+            single = np.float32
+            on_bound = (start == start.astype(single)) & (
+                (start == low.astype(single)) | (start == high.astype(single))
+            )
+            inside = np.isfinite(start.astype(dtype)) & (((start >= low) & (start <= high)) | on_bound)
+            faults.append((~inside, "x0 is {start:g}, which is outside them"))
+            faults.append((discrete & (start != np.round(start)), "x0 is {start:g}, which is not a whole number"))
+    for mask, reason in faults:
+        if mask.any():
+            at = int(mask.argmax())
+            reason = reason.format(start=None if start is None else start[at])
+            raise ValueError(f"variable {layout.name(at)} has the bounds ({low[at]:g}, {high[at]:g}): {reason}")

@@ -1,0 +1,239 @@
+"""`init`, `step` and `run`: the one place where an algorithm meets the objective."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population
+from memejax.core.checks import is_traced, require_instance, require_range, require_size
+from memejax.core.count import UNLIMITED, Count
+from memejax.core.ledger import Best, Ledger
+from memejax.core.plan import Loop, Needs, Plan, Reply, Request, Tick, Update, focus_on
+from memejax.core.problem import Evaluation, Problem
+from memejax.core.pytree import Struct, repeat, rows
+
+MAX_LOOP_DEPTH = 12
+
+
+class Cursor(Struct):
+    """Where `ask` and `tell` stand in the plan: the instruction, each open loop's passes, and the ticks told."""
+
+    instruction: Array
+    passes: Array
+    told: Array
+
+
+class State(Struct):
+    """Everything about a run. `search` is the algorithm's own state."""
+
+    search: Any
+    ledger: Ledger
+    generation: Array
+    seed: Array
+    cursor: Cursor
+
+    @property
+    def best(self) -> Best:
+        return self.ledger.best
+
+    @property
+    def evaluations(self) -> Count:
+        return self.ledger.evaluations
+
+    @property
+    def gradient_evaluations(self) -> Count:
+        return self.ledger.gradients
+
+    @property
+    def done(self) -> Array:
+        """Whether the budget is spent or the target reached. Nothing is counted after that."""
+        return self.ledger.done
+
+    def next_key(self) -> tuple["State", Array]:
+        words = random.bits(random.from_words(self.seed), (2, 2))
+        return self.replace(seed=words[0]), random.from_words(words[1])
+
+
+class Info(Struct):
+    """The report of a generation. A history is the same, with one row for each generation.
+
+    Attributes:
+        best: The best value so far, with the user's sign.
+        evaluations: How many were spent so far.
+        details: The algorithm's own figures, such as the evaluations that each meme got.
+    """
+
+    best: Any
+    evaluations: Any
+    details: dict[str, Any]
+
+
+class StartTick(Tick):
+    """Evaluates `x0`, whose values are used as given rather than decoded."""
+
+
+class AnswerTick(Tick):
+    """Measures the recommendation of a noisy search."""
+
+
+def init(algorithm: Algorithm, problem: Problem, key: Any, max_evals: Any = None, target: Any = None) -> State:
+    """The state before the first generation. Nothing is evaluated.
+
+    Args:
+        key: A JAX key, or a whole number as a seed.
+        max_evals: The most evaluations that will ever be counted.
+        target: A value at which the run is done.
+    """
+    require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
+    require_instance("problem", problem, Problem, "mj.Problem(fun, bounds)")
+    require_range("max_evals", max_evals, 1)
+    require_range("target", target, -np.inf)
+    if isinstance(key, int | np.integer):
+        key = np.random.SeedSequence(int(key) % 2**128).generate_state(2)
+    if target is None:
+        target = -problem.sign * np.inf
+    if not is_traced(target):
+        target = _round_toward_better(float(target), problem.sign)
+    return _init(algorithm, problem, key, Count.of(UNLIMITED if max_evals is None else max_evals), target)
+
+
+def _round_toward_better(target: float, sign: float) -> np.ndarray:
+    """So that a float32 value which reaches the rounded target has reached the user's."""
+    with np.errstate(over="ignore"):
+        rounded = np.asarray(target, jnp.result_type(float))
+    return np.nextafter(rounded, -sign * np.inf) if sign * float(rounded) > sign * target else rounded
+
+
+@jax.jit
+def _init(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, target: Array) -> State:
+    if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = random.from_words(key) if key.shape == (2,) else jax.random.key(key)
+    start_key, search_key, run_key = random.split(key, 3)
+    domain = problem.domain
+    start = domain.sample(start_key, 1)[0] if problem.start is None else domain.encode(problem.start)
+    ledger = Ledger.open(problem, domain.decode(start) if problem.start is None else problem.start, budget, target)
+    zero = jnp.int32(0)
+    cursor = Cursor(zero, jnp.zeros(MAX_LOOP_DEPTH, jnp.int32), zero)
+    return State(
+        _firm(algorithm.init(problem.task, search_key, start)), ledger, zero, random.bits(run_key, (2,)), cursor
+    )
+
+
+def _firm(tree: Any) -> Any:
+    """Arrays without weak types, which would change in the first step and so compile it twice."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
+
+
+@jax.jit
+def restart(algorithm: Algorithm, problem: Problem, state: State) -> State:
+    """A fresh search from a random point, with the same books. The algorithm may be another one."""
+    state, key = state.next_key()
+    start_key, search_key = random.split(key)
+    search = algorithm.init(problem.task, search_key, problem.domain.sample(start_key, 1)[0])
+    return _rewound(state.replace(search=_firm(search)))
+
+
+def _rewound(state: State) -> State:
+    return state.replace(cursor=jax.tree.map(jnp.zeros_like, state.cursor).replace(told=state.cursor.told + 1))
+
+
+def generation_plan(algorithm: Algorithm, problem: Problem) -> Plan:
+    """The algorithm's plan over the whole `State`, between the driver's own ticks."""
+    task = problem.task
+    plan = focus_on("search", algorithm.plan(task))
+    if problem.start is not None:
+        start = problem.domain.encode(problem.start)
+
+        def tell_start(state: State, request: Request, reply: Reply, key: Array) -> State:
+            return state.replace(search=algorithm.inject(task, state.search, Population(request.points, reply.score)))
+
+        first = StartTick(lambda state, key: Request(repeat(start, 1)), tell_start)
+        plan = (Loop(lambda state: (state.evaluations.low | state.evaluations.high) == 0, (first,)), *plan)
+    if problem.noisy:
+
+        def ask_answer(state: State, key: Array) -> Request:
+            copies = min(max(rows(algorithm.population(task, state.search)) // 8, 1), 32)
+            return Request(repeat(algorithm.recommend(task, state.search).points, copies))
+
+        plan = (*plan, AnswerTick(ask_answer, lambda state, request, reply, key: state))
+    return (*plan, Update(lambda state, key: state.replace(generation=state.generation + 1)))
+
+
+def open_tick(problem: Problem, tick: Tick, state: State, key: Array) -> tuple[Request, Array, Array]:
+    """The first half of a tick: the request, its flat values, and the lanes that the budget allows."""
+    request = tick.ask(state, random.split(key, 3)[0])
+    values = repeat(problem.start, 1) if isinstance(tick, StartTick) else problem.domain.decode(request.points)
+    return request, values, state.ledger.affordable(request.live, rows(request.points))
+
+
+def close_tick(
+    problem: Problem,
+    tick: Tick,
+    state: State,
+    key: Array,
+    request: Request,
+    values: Array,
+    heard: Array,
+    got: Evaluation,
+) -> State:
+    """The second half: enter what came back in the books, and tell the algorithm."""
+    ledger, reply = state.ledger.record(problem, values, heard, got, tick.needs, isinstance(tick, AnswerTick))
+    return tick.tell(state.replace(ledger=ledger), request, reply, random.split(key, 3)[1])
+
+
+def evaluate_tick(problem: Problem, values: Array, key: Array, needs: Needs) -> Evaluation:
+    return problem.evaluate(values, random.split(key, 3)[2], needs)
+
+
+def _execute(problem: Problem, plan: Plan, state: State) -> State:
+    for instruction in plan:
+        if isinstance(instruction, Loop):
+            state = _repeat(problem, instruction, state)
+            continue
+        state, key = state.next_key()
+        if isinstance(instruction, Update):
+            state = instruction.apply(state, key)
+        else:
+            request, values, heard = open_tick(problem, instruction, state, key)
+            got = evaluate_tick(problem, values, key, instruction.needs)
+            state = close_tick(problem, instruction, state, key, request, values, heard, got)
+    return state
+
+
+def continues(loop: Loop, state: State, passes: Array) -> Array:
+    return (passes < loop.most) & ~state.done & loop.condition(state)
+
+
+def _repeat(problem: Problem, loop: Loop, state: State) -> State:
+    return lax.while_loop(
+        lambda carry: continues(loop, *carry),
+        lambda carry: (_execute(problem, loop.body, carry[0]), carry[1] + 1),
+        (state, jnp.int32(0)),
+    )[0]
+
+
+def summarise(algorithm: Algorithm, problem: Problem, state: State) -> Info:
+    return Info(state.best.value, state.evaluations, algorithm.report(problem.task, state.search))
+
+
+def advance(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
+    """`step`, for use inside another jitted function."""
+    state = _rewound(_execute(problem, generation_plan(algorithm, problem), state))
+    return state, summarise(algorithm, problem, state)
+
+
+@jax.jit
+def step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
+    """One whole generation, jitted. The old state stays usable."""
+    return advance(algorithm, problem, state)
+
+
+@jax.jit(static_argnames="generations")
+def run(algorithm: Algorithm, problem: Problem, state: State, generations: int = 100) -> tuple[State, Info]:
+    """`generations` steps under one `scan`. The history has a row for each."""
+    require_size("generations", generations, 0)
+    return lax.scan(lambda state, _: advance(algorithm, problem, state), state, length=generations)

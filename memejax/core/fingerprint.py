@@ -1,0 +1,60 @@
+"""Tell whether two traces are the same computation, so that compiled code is reused only when it is right."""
+
+import hashlib
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+_CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
+
+
+class Fingerprint:
+    """A hashable summary of jaxprs. Whatever it cannot look inside is compared as it is, which at worst compiles."""
+
+    def __init__(self) -> None:
+        self.items: list[Hashable] = []
+        # A custom derivative is a Python closure that the trace does not show.
+        self.has_custom_rules = False
+
+    def add_jaxpr(self, jaxpr: Any) -> None:
+        """Add the structure of a jaxpr, but not the values of its own constants."""
+        jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+        numbers: dict[Any, int] = {}
+
+        def add_variables(variables: Any) -> None:
+            self.items.append(len(variables))
+            for variable in variables:
+                self.items.append(variable.aval)
+                if isinstance(variable, Literal):
+                    self.add(np.asarray(variable.val))
+                else:
+                    self.items.append(numbers.setdefault(variable, len(numbers)))
+
+        add_variables([*jaxpr.constvars, *jaxpr.invars])
+        for equation in jaxpr.eqns:
+            self.items.append(equation.primitive)
+            add_variables([*equation.invars, *equation.outvars])
+            custom = equation.primitive.name in _CUSTOM_RULES
+            self.has_custom_rules |= custom
+            self.add(equation.params["call_jaxpr"] if custom else list(equation.params.items()))
+        add_variables(jaxpr.outvars)
+
+    def add(self, item: Any) -> None:
+        if hasattr(item, "eqns"):
+            self.add_jaxpr(item)
+            self.add(list(getattr(item, "consts", ())))
+        elif isinstance(item, list | tuple):
+            self.items.append(len(item))
+            for element in item:
+                self.add(element)
+        elif isinstance(item, jax.core.Tracer):
+            self.items.append(object())
+        elif isinstance(item, np.ndarray | jax.Array):
+            is_key = jax.dtypes.issubdtype(item.dtype, jax.dtypes.prng_key)
+            array = np.asarray(jax.random.key_data(item) if is_key else item)
+            self.items.append((array.shape, array.dtype, hashlib.blake2b(array.tobytes()).digest()))
+        else:
+            self.items.append(item if isinstance(item, Hashable) else object())

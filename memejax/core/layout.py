@@ -1,0 +1,132 @@
+"""Where each of the user's variables sits in one flat vector of values."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from memejax.core.checks import is_traced
+from memejax.core.spaces import Bits, Box, Options, is_space, to_floats
+
+
+class Part(NamedTuple):
+    """One array of a point."""
+
+    shape: tuple[int, ...]
+    whole: bool = False
+    options: Options | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Columns(NamedTuple):
+    """What is known of each variable, as flat vectors."""
+
+    low: Any
+    high: Any
+    log: np.ndarray
+    discrete: np.ndarray
+    unordered: np.ndarray
+
+
+class Layout(NamedTuple):
+    """The structure of a point. In the flat vector a `Choice` is its option's index."""
+
+    structure: Any
+    parts: tuple[Part, ...]
+
+    def _spans(self) -> Iterator[tuple[Part, int]]:
+        start = 0
+        for part in self.parts:
+            yield part, start
+            start += part.size
+
+    def unravel(self, values: Any) -> Any:
+        """Points from flat values on the last axis. An option that is not a number stays an index."""
+        leaves = []
+        for part, start in self._spans():
+            leaf = values if len(self.parts) == 1 else values[..., start : start + part.size]
+            leaf = leaf.reshape(values.shape[:-1] + part.shape)
+            leaf = leaf.astype(int) if part.whole else leaf
+            if part.options is not None and part.options.table is not None:
+                leaf = (np if isinstance(leaf, np.ndarray) else jnp).asarray(part.options.table)[leaf]
+            leaves.append(leaf)
+        return self.structure.unflatten(leaves)
+
+    def to_python(self, values: np.ndarray) -> Any:
+        """One point as NumPy arrays of its own, Python numbers, and the options themselves."""
+        leaves = []
+        for part, start in self._spans():
+            leaf = values[start : start + part.size].reshape(part.shape).astype(int if part.whole else values.dtype)
+            if part.options is not None:
+                leaves.append(part.options.items[leaf.item()])
+            else:
+                leaves.append(leaf if part.shape else leaf.item())
+        return self.structure.unflatten(leaves)
+
+    def ravel(self, point: Any) -> Any:
+        """The flat values of a point that the user gave as `x0`."""
+        try:
+            leaves = self.structure.flatten_up_to(point)
+        except ValueError as error:
+            raise ValueError(f"x0 does not have the variables of the space: {error}") from None
+        flat = []
+        for (part, start), leaf in zip(self._spans(), leaves, strict=True):
+            leaf = to_floats(leaf if part.options is None else self._option_index(part.options, leaf, start))
+            if leaf.shape != part.shape and (leaf.size, part.size) != (1, 1):
+                raise ValueError(
+                    f"x0 has shape {leaf.shape} but the bounds have shape {part.shape}, "
+                    f"near {self.name(start + min(leaf.size, part.size - 1))}"
+                )
+            flat.append(leaf.reshape(-1))
+        return (jnp if is_traced(flat) else np).concatenate(flat)
+
+    def _option_index(self, options: Options, given: Any, position: int) -> int:
+        for index, item in enumerate(options.items):
+            if item is given or np.array_equal(item, given):
+                return index
+        raise ValueError(f"x0 of {self.name(position)} is {given!r}, which is not among {options}")
+
+    def name(self, position: int) -> str:
+        """The variable at a position of the flat vector, as the user would write it."""
+        paths = jax.tree.leaves_with_path(self.structure.unflatten(range(len(self.parts))))
+        for (part, start), (path, _) in zip(self._spans(), paths, strict=True):
+            if position < start + part.size:
+                index = ", ".join(map(str, np.unravel_index(position - start, part.shape)))
+                return f"x{jax.tree_util.keystr(path)}" + (f"[{index}]" if index else "")
+        raise IndexError(position)
+
+
+def lay_out(space: Any) -> tuple[Layout, Columns]:
+    """Flatten a space, or a dict of spaces."""
+    parts, columns = [], []
+
+    def add(part: Part, low: Any, high: Any, log: Any, discrete: Any, unordered: bool) -> None:
+        parts.append(part)
+        flags = (np.broadcast_to(flag, part.size) for flag in (log, discrete, unordered))
+        columns.append((low.reshape(-1), high.reshape(-1), *flags))
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, Box):
+            bounds = zip(jax.tree.leaves(node.lower), jax.tree.leaves(node.upper), strict=True)
+            for (low, high), log, integer in zip(bounds, node.log, node.integer, strict=True):
+                whole = np.frombuffer(integer, bool)
+                add(Part(low.shape, bool(whole.all())), low, high, np.frombuffer(log, bool), whole, False)
+            return node.lower
+        if isinstance(node, Bits):
+            add(Part((node.length,), True), np.zeros(node.length), np.ones(node.length), False, True, True)
+        else:
+            last = np.array(len(node.options.items) - 1.0)
+            add(Part((), True, node.options), np.zeros(()), last, False, True, True)
+        return 0
+
+    structure = jax.tree.structure(jax.tree.map(visit, space, is_leaf=is_space))
+    if not sum(part.size for part in parts):
+        raise ValueError("the space has no variables")
+    joined = ((jnp if is_traced(column) else np).concatenate(column) for column in zip(*columns, strict=True))
+    return Layout(structure, tuple(parts)), Columns(*joined)

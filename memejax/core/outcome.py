@@ -1,0 +1,107 @@
+"""What an objective returns, and the one order that every algorithm uses: feasibility, then value."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from memejax.core.pytree import Struct
+
+
+class Outcome(Struct):
+    """The result of one evaluation, for objectives that have more to say than a number.
+
+    Attributes:
+        value: The number to optimise.
+        constraints: Numbers that must all be <= 0.
+        residuals: A vector whose sum of squares the value grows with. It enables Levenberg-Marquardt.
+        aux: Anything else. That of the best point is kept.
+    """
+
+    value: Any
+    constraints: Any = None
+    residuals: Any = None
+    aux: Any = None
+
+
+def require_numbers(name: str, found: Any, single: bool = False) -> None:
+    """Raise unless a part of an outcome holds real numbers, saying what came back."""
+    wanted = "a single real number or an mj.Outcome of one" if single else f"real numbers as its {name}"
+    try:
+        array = found if hasattr(found, "dtype") else (jnp if isinstance(found, list | tuple) else np).asarray(found)
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+        shown = f"an array of {array.dtype}" if hasattr(found, "dtype") else f"{found!r:.80} ({type(found).__name__})"
+        raise TypeError(f"the objective must return {wanted}, but it returned {shown}")
+    if single and array.size != 1:
+        raise ValueError(
+            f"the objective must return {wanted}, but it returned a vector or array of shape {array.shape}. "
+            "For residuals r, return mj.Outcome(sum(r**2), residuals=r)"
+        )
+
+
+def worst() -> float:
+    """The value of a point that failed or was never heard. It is finite, so that states stay finite."""
+    return float(jnp.finfo(jnp.result_type(float)).max)
+
+
+class Score(Struct):
+    """Outcomes as algorithms see them: finite, and lower is better.
+
+    `violation` is the sum of the broken constraints, or None where the problem has none.
+    """
+
+    value: Array
+    violation: Array | None = None
+
+    @classmethod
+    def of(cls, value: Array, violation: Array | None) -> "Score":
+        """Scores of raw numbers. Anything not finite fails the point."""
+        if violation is None:
+            return cls(jnp.where(jnp.isfinite(value), value, worst()))
+        finite = jnp.isfinite(value) & jnp.isfinite(violation)
+        return cls(jnp.where(finite, value, worst()), jnp.where(finite, violation, worst()))
+
+    @classmethod
+    def unheard(cls, shape: tuple[int, ...], constrained: bool) -> "Score":
+        filled = jnp.full(shape, worst(), float)
+        return cls(filled, filled if constrained else None)
+
+    @property
+    def failed(self) -> Array:
+        return self.value >= worst()
+
+    @property
+    def feasible(self) -> Array:
+        return ~self.failed if self.violation is None else self.violation <= 0
+
+    def beats(self, other: "Score") -> Array:
+        """Strictly better, element by element."""
+        if self.violation is None or other.violation is None:
+            return self.value < other.value
+        return jnp.where(self.violation == other.violation, self.value < other.value, self.violation < other.violation)
+
+    def gain_over(self, other: "Score") -> Array:
+        """How much better than `other`, in violation while either is infeasible. Negative where worse."""
+        gain = other.value - self.value
+        if self.violation is not None and other.violation is not None:
+            gain = jnp.where(self.violation == other.violation, gain, other.violation - self.violation)
+        return jnp.clip(gain, -worst(), worst())
+
+    def argbest(self) -> Array:
+        """The index of the best of a vector; the first among equals."""
+        if self.violation is None:
+            return lax.argmin(self.value, 0, np.int32)
+        return lax.argmin(jnp.where(self.violation == self.violation.min(), self.value, jnp.inf), 0, np.int32)
+
+    def order(self) -> Array:
+        """Indices of a vector, best first; equals keep their order."""
+        keys = (self.value,) if self.violation is None else (self.violation, self.value)
+        return lax.sort((*keys, jnp.arange(len(self.value), dtype=jnp.int32)), num_keys=len(keys))[-1]
+
+    def ranks(self) -> Array:
+        """Each one's place in `order`."""
+        places = jnp.arange(len(self.value), dtype=jnp.int32)
+        return jnp.zeros_like(places).at[self.order()].set(places, unique_indices=True)

@@ -1,0 +1,156 @@
+"""A generation as data: ticks, updates and loops. The driver runs a plan on the device or from a Python loop.
+
+An algorithm made of others builds its plan from theirs, with `focus` and `batched`.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.outcome import Score
+from memejax.core.pytree import Struct, rows, select
+
+Needs = Literal["value", "gradient", "residuals", "jacobian"]
+
+
+class Request(Struct):
+    """A batch of points to evaluate, in coordinates.
+
+    Attributes:
+        points: One row for each lane. Idle lanes too hold points inside the bounds.
+        live: Which lanes count. None means all.
+        memo: Anything that `tell` needs from `ask`.
+    """
+
+    points: Any
+    live: Array | None = None
+    memo: Any = None
+
+    @property
+    def mask(self) -> Array:
+        return jnp.ones(rows(self.points), bool) if self.live is None else self.live
+
+
+class Reply(Struct):
+    """The outcomes of a request. Lanes that were idle or over the budget are not `heard`, and have the worst score.
+
+    Derivatives are in coordinates and may hold NaN. They and the residuals are there when the tick `needs` them.
+    """
+
+    score: Score
+    heard: Array
+    gradient: Array | None = None
+    residuals: Array | None = None
+    jacobian: Array | None = None
+
+
+class Tick(NamedTuple):
+    """One batched evaluation: `ask(state, key) -> Request`, then `tell(state, request, reply, key) -> state`."""
+
+    ask: Callable[[Any, Array], Request]
+    tell: Callable[[Any, Request, Reply, Array], Any]
+    needs: Needs = "value"
+
+
+class Update(NamedTuple):
+    """Work that evaluates nothing: `apply(state, key) -> state`."""
+
+    apply: Callable[[Any, Array], Any]
+
+
+class Loop(NamedTuple):
+    """Run `body` while `condition(state)` holds, at most `most` times. With `most=1` it is a real branch."""
+
+    condition: Callable[[Any], Array]
+    body: "Plan"
+    most: int = 1
+
+
+Plan = tuple[Tick | Update | Loop, ...]
+
+
+def focus(plan: Plan, get: Callable[[Any], Any], put: Callable[[Any, Any], Any]) -> Plan:
+    """A child's plan, acting on the part of its parent's state that `get` reads and `put` writes."""
+
+    def lift(step: Tick | Update | Loop) -> Tick | Update | Loop:
+        if isinstance(step, Tick):
+            return Tick(
+                lambda state, key: step.ask(get(state), key),
+                lambda state, request, reply, key: put(state, step.tell(get(state), request, reply, key)),
+                step.needs,
+            )
+        if isinstance(step, Update):
+            return Update(lambda state, key: put(state, step.apply(get(state), key)))
+        return Loop(lambda state: step.condition(get(state)), focus(step.body, get, put), step.most)
+
+    return tuple(map(lift, plan))
+
+
+def focus_on(field: str, plan: Plan) -> Plan:
+    """`focus` on one field of a `Struct`."""
+    return focus(plan, lambda state: getattr(state, field), lambda state, part: state.replace(**{field: part}))
+
+
+class Batch(Struct):
+    """The states of several copies of an algorithm, and for each depth of loop which copies are inside it."""
+
+    members: Any
+    inside: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, members: Any, plan: Plan) -> "Batch":
+        return cls(members, (jnp.zeros(rows(members), bool),) * _depth(plan))
+
+
+def _depth(plan: Plan) -> int:
+    return max((1 + _depth(step.body) for step in plan if isinstance(step, Loop)), default=0)
+
+
+def batched(plan: Plan, depth: int = 0) -> Plan:
+    """A plan for a `Batch`. The copies share each evaluation, and a loop runs while any of them needs it."""
+
+    def keep_active(batch: Batch, members: Any) -> Batch:
+        return batch.replace(members=select(batch.inside[depth - 1], members, batch.members) if depth else members)
+
+    def keys(batch: Batch, key: Array) -> Array:
+        return random.split(key, rows(batch.members))
+
+    def lift_tick(step: Tick) -> Tick:
+        def ask(batch: Batch, key: Array) -> Request:
+            each = jax.vmap(step.ask)(batch.members, keys(batch, key))
+            live = each.live
+            if depth:
+                live = jax.vmap(lambda request, inside: request.mask & inside)(each, batch.inside[depth - 1])
+            points, live = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), (each.points, live))
+            return Request(points, live, each.memo)
+
+        def tell(batch: Batch, request: Request, reply: Reply, key: Array) -> Batch:
+            points, live, reply = jax.tree.map(
+                lambda leaf: leaf.reshape(rows(batch.members), -1, *leaf.shape[1:]),
+                (request.points, request.live, reply),
+            )
+            each = Request(points, live, request.memo)
+            return keep_active(batch, jax.vmap(step.tell)(batch.members, each, reply, keys(batch, key)))
+
+        return Tick(ask, tell, step.needs)
+
+    def lift_loop(step: Loop) -> Loop:
+        def wanted(batch: Batch) -> Array:
+            holds = jax.vmap(step.condition)(batch.members)
+            return holds & batch.inside[depth - 1] if depth else holds
+
+        def enter(batch: Batch, key: Array) -> Batch:
+            return batch.replace(inside=(*batch.inside[:depth], wanted(batch), *batch.inside[depth + 1 :]))
+
+        return Loop(lambda batch: wanted(batch).any(), (Update(enter), *batched(step.body, depth + 1)), step.most)
+
+    def lift(step: Tick | Update | Loop) -> Tick | Update | Loop:
+        if isinstance(step, Update):
+            return Update(lambda batch, key: keep_active(batch, jax.vmap(step.apply)(batch.members, keys(batch, key))))
+        return lift_tick(step) if isinstance(step, Tick) else lift_loop(step)
+
+    return tuple(map(lift, plan))

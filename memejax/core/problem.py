@@ -1,0 +1,130 @@
+"""A problem: an objective, where to search, and in which direction."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.algorithm import Task
+from memejax.core.checks import require_size
+from memejax.core.domain import Domain, build_domain
+from memejax.core.layout import Layout
+from memejax.core.objective import Modes, Objective, derivative_modes, standardise, trace
+from memejax.core.outcome import Outcome
+from memejax.core.plan import Needs
+from memejax.core.pytree import Struct, static
+from memejax.core.spaces import as_space
+
+
+class Evaluation(Struct):
+    """Outcomes of a batch as the objective gave them, with any derivatives in the flat values."""
+
+    outcome: Outcome
+    gradient: Array | None = None
+    jacobian: Array | None = None
+
+
+class Problem(Struct):
+    """What to optimise. It is a pytree whose bounds, `x0` and `args` are traced, in the precision now set.
+
+    Args:
+        fun: A JAX function `fun(x, *args)` that returns a number or an `Outcome`. None if you evaluate the points
+            yourself, between `ask` and `tell`.
+        space: A space, a dict of spaces, or a list of `(low, high)` pairs.
+        args: More arguments for `fun`.
+        x0: A point that is evaluated first, exactly as given.
+        maximize: Look for the highest value.
+        grad: None offers gradients to the algorithm where JAX can take them, True insists, and False never does.
+        noisy: The objective is `fun(x, key, *args)`, and the answer is the algorithm's recommendation.
+        batch_size: Evaluate at most this many points at once, to bound memory.
+        returns: With `fun=None`, an example of an outcome, if it is more than a number.
+    """
+
+    domain: Domain
+    start: Array | None
+    inputs: tuple[Array, ...]
+    layout: Layout = static()
+    objective: Objective | None = static()
+    modes: Modes = static()
+    signature: Any = static()
+    maximize: bool = static()
+    noisy: bool = static()
+    batch_size: int | None = static()
+
+    def __init__(
+        self,
+        fun: Callable[..., Any] | None,
+        space: Any,
+        args: Any = (),
+        x0: Any = None,
+        maximize: bool = False,
+        grad: bool | None = None,
+        noisy: bool = False,
+        batch_size: int | None = None,
+        returns: Any = 0.0,
+    ) -> None:
+        require_size("batch_size", batch_size)
+        if grad not in (None, True, False):
+            raise TypeError(f"grad must be None, True or False, not {grad!r}")
+        layout, domain, start = build_domain(as_space(space, x0), x0)
+        if fun is None:
+            objective, inputs, outputs = None, (), jax.eval_shape(lambda: standardise(returns))
+        else:
+            objective, inputs = trace(fun, layout, args if isinstance(args, tuple) else (args,), noisy)
+            outputs = objective.outputs
+        modes = derivative_modes(objective) if objective and grad is not False and domain.has_real else Modes()
+        if grad and modes.gradient is None:
+            raise ValueError("grad=True needs real variables and an objective that JAX can differentiate")
+        leaves, structure = jax.tree.flatten(outputs)
+        # On the device once, rather than at every step.
+        domain, start, inputs = jax.device_put((domain, start, inputs))
+        self._set(domain=domain, start=start, inputs=inputs, layout=layout, objective=objective, modes=modes)
+        self._set(signature=(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)))
+        self._set(maximize=bool(maximize), noisy=bool(noisy), batch_size=batch_size)
+
+    @property
+    def sign(self) -> float:
+        """What turns the user's values into ones to minimise, and back."""
+        return -1.0 if self.maximize else 1.0
+
+    @property
+    def outputs(self) -> Outcome:
+        """The shapes and dtypes of one outcome."""
+        structure, leaves = self.signature
+        return structure.unflatten([jax.ShapeDtypeStruct(*leaf) for leaf in leaves])
+
+    @property
+    def task(self) -> Task:
+        outputs = self.outputs
+        return Task(
+            self.domain,
+            constrained=outputs.constraints is not None,
+            noisy=self.noisy,
+            residuals=0 if outputs.residuals is None else outputs.residuals.size,
+            gradients=self.modes.gradient is not None,
+            jacobians=self.modes.jacobian is not None,
+        )
+
+    def evaluate(self, values: Array, key: Array, needs: Needs = "value") -> Evaluation:
+        """Run the objective on rows of flat values."""
+        objective = self.objective
+        if objective is None:
+            raise ValueError("this problem has no JAX objective; evaluate its points yourself, with ask and tell")
+
+        def one(point: Array, words: Array) -> Evaluation:
+            if needs == "gradient":
+                gradient, outcome = objective.gradient(self.modes.gradient, self.sign, self.inputs, point, words)
+                return Evaluation(outcome, gradient=gradient)
+            if needs == "jacobian":
+                jacobian, outcome = objective.jacobian(self.modes.jacobian, self.inputs, point, words)
+                return Evaluation(outcome, jacobian=jacobian)
+            return Evaluation(objective(self.inputs, point, words))
+
+        shape = (len(values), 2)
+        words = random.bits(key, shape) if self.noisy else jnp.zeros(shape, jnp.uint32)
+        if self.batch_size is None or self.batch_size >= len(values):
+            return jax.vmap(one)(values, words)
+        return jax.lax.map(lambda row: one(*row), (values, words), batch_size=self.batch_size)

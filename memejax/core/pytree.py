@@ -1,0 +1,87 @@
+"""Frozen dataclasses that are pytrees, and the few tree operations that the library repeats."""
+
+import dataclasses
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+Tree = TypeVar("Tree")
+
+
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """Mark a field that shapes the compiled code. It must be hashable, and a new value compiles anew."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+class Struct:
+    """Base of frozen dataclasses that are pytrees. Fields are traced unless marked `static()`.
+
+    `__init__` and `__post_init__` run when a user builds one, and not when JAX rebuilds one from its leaves.
+    So they may check and convert their input.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        fixed = [field.name for field in fields if field.metadata.get("static")]
+        traced = [field.name for field in fields if field.name not in fixed]
+
+        def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            values = vars(node)
+            return [values[name] for name in traced], tuple([values[name] for name in fixed])
+
+        def flatten_with_keys(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            children, statics = flatten(node)
+            return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), statics
+
+        def unflatten(statics: tuple[Any, ...], children: Any) -> Any:
+            node = object.__new__(cls)
+            vars(node).update(zip(traced + fixed, (*children, *statics), strict=True))
+            return node
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+    def _set(self, **fields: Any) -> None:
+        """Fill in fields during construction."""
+        vars(self).update(fields)
+
+
+def select(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
+    """`where` over two like trees. The condition's axes are the leaves' leading ones."""
+
+    def choose(yes: Any, no: Any) -> Any:
+        if yes is no:
+            return yes
+        extra = max(jnp.ndim(yes), jnp.ndim(no)) - jnp.ndim(condition)
+        return jnp.where(jnp.reshape(condition, jnp.shape(condition) + (1,) * extra), yes, no)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    """Rows of every leaf. An array index must be in range and not negative, which spares the checks."""
+    if isinstance(index, int | slice):
+        return jax.tree.map(lambda leaf: leaf[index], tree)
+    return jax.tree.map(lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), tree)
+
+
+def concatenate(*trees: Tree) -> Tree:
+    """Like trees, joined along the first axis."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
+
+
+def repeat(tree: Tree, count: int) -> Tree:
+    """`count` copies of a tree along a new first axis."""
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), tree)
+
+
+def rows(tree: Any) -> int:
+    """The length of the leaves' first axis."""
+    return jax.tree.leaves(tree)[0].shape[0]
