@@ -1,0 +1,1 @@
+"""Evolvers: algorithms that vary and select a population."""

@@ -1,0 +1,61 @@
+"""Crossovers of vectors. Each is `(key, domain, mothers, fathers) -> children`, with one child for each row."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.domain import Domain
+
+Crossover = Callable[[Array, Domain, Array, Array], Array]
+
+
+def uniform(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
+    """Each gene from either parent, with equal chances."""
+    return jnp.where(random.bits(key, mothers.shape) & 1, fathers, mothers)
+
+
+def one_point(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
+    """The mother's genes up to a random cut, and the father's after it."""
+    cut = 1 + random.integers(key, (len(mothers), 1), domain.size - 1)
+    return jnp.where(jnp.arange(domain.size)[None] < cut, mothers, fathers)
+
+
+def two_point(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
+    """The father's genes between two different cuts of the genome, seen as a ring."""
+    start_key, length_key = random.split(key)
+    start = random.integers(start_key, (len(mothers), 1), domain.size)
+    length = 1 + random.integers(length_key, (len(mothers), 1), domain.size - 1)
+    offset = jnp.arange(domain.size)[None] - start
+    return jnp.where(jnp.where(offset < 0, offset + domain.size, offset) < length, fathers, mothers)
+
+
+def blend(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
+    """BLX-0.5 (Eshelman and Schaffer, 1993): uniform on the parents' interval, widened by half on either side."""
+    return _mix(domain, mothers, fathers, 2 * random.uniform(key, mothers.shape) - 0.5)
+
+
+def simulated_binary(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
+    """SBX (Deb and Agrawal, 1995) with index 3: each gene near one parent's, in proportion to their distance."""
+    words = random.bits(key, mothers.shape)
+    chance = random.to_unit(words)
+    spread = jnp.sqrt(jnp.sqrt(jnp.where(chance < 0.5, 2 * chance, 0.5 / (1 - chance))))
+    return _mix(domain, mothers, fathers, (1 + jnp.where(words & 1, spread, -spread)) / 2)
+
+
+def _mix(domain: Domain, mothers: Array, fathers: Array, share: Array) -> Array:
+    children = domain.clip(mothers + share * (fathers - mothers))
+    if domain.has_unordered:
+        # Nothing lies between two choices.
+        children = jnp.where(domain.unordered[None], jnp.where(share < 0.5, mothers, fathers), children)
+    return children
+
+
+CROSSOVERS: dict[str, Crossover] = {
+    "uniform": uniform,
+    "one_point": one_point,
+    "two_point": two_point,
+    "blend": blend,
+    "sbx": simulated_binary,
+}

@@ -1,0 +1,153 @@
+"""Differential evolution with success-history adaptation."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.checks import require_range, require_size
+from memejax.core.domain import Domain
+from memejax.core.plan import Reply, Request
+from memejax.core.pytree import Struct, select, static, take
+from memejax.evolvers.mutation import make_discrete
+from memejax.evolvers.stagnation import Stagnation, is_point
+
+_SMALLEST = 4
+
+
+class Controls(Struct):
+    """Differential weights F and crossover rates CR, one of each to a row."""
+
+    weight: Array
+    crossover: Array
+
+    def draw(self, key: Array, count: int) -> "Controls":
+        """Controls near random rows of these: F is Cauchy and positive, CR is normal, and both have the scale 0.1."""
+        row_key, weight_key, crossover_key = random.split(key, 3)
+        centre = take(self, random.integers(row_key, (count,), len(self.weight)))
+        # The Cauchy's quantile function, on only those angles that give a positive weight.
+        least = -jnp.arctan(10 * centre.weight)
+        angle = least + random.uniform(weight_key, (count,)) * (jnp.pi / 2 - 1e-6 - least)
+        crossover = centre.crossover + 0.1 * random.normal(crossover_key, (count,))
+        return Controls(jnp.clip(centre.weight + 0.1 * jnp.tan(angle), 1e-6, 1), jnp.clip(crossover, 0, 1))
+
+    def mean(self, gains: Array) -> "Controls":
+        """The Lehmer mean of F and the plain mean of CR, weighted by gains that are not all 0."""
+        # The cap keeps the reciprocal, which XLA may divide by, from flushing to zero.
+        gains = jnp.minimum(gains, 1e30)
+        shares = gains / jnp.maximum(gains.max(), jnp.finfo(gains.dtype).tiny)
+        terms = jnp.stack([shares * self.weight**2, shares * self.crossover, shares * self.weight, shares]).sum(axis=1)
+        return Controls(*(terms[:2] / jnp.maximum(terms[2:], 1e-30)))
+
+
+class DEState(Struct):
+    """The population, and the `memory` of controls that succeeded, whose row `oldest` is replaced next."""
+
+    population: Population
+    memory: Controls
+    oldest: Array
+    stagnation: Stagnation
+
+
+class DE(Algorithm):
+    """SHADE: differential evolution that learns its weight F and crossover rate CR from the trials that succeed.
+
+    Each individual x is crossed with the mutant `x + F * (leader - x) + F * (a - b)`, and replaced by the trial unless
+    that is worse. The leader is one of the best few, and a and b are two other individuals. See Tanabe and Fukunaga
+    (2013), "Success-history based parameter adaptation for differential evolution".
+
+    With a noisy objective, each generation measures the parents again, beside their trials.
+
+    Args:
+        population_size: At least 4. None is 5 for each variable, within [20, 100].
+        leaders: The best share of the population that leaders are drawn from; two individuals at least.
+        memory_size: For how many generations successful controls are remembered.
+    """
+
+    population_size: int | None = static(default=None)
+    leaders: Any = 0.1
+    memory_size: int = static(default=6)
+
+    def __post_init__(self) -> None:
+        require_size("population_size", self.population_size, _SMALLEST)
+        require_range("leaders", self.leaders, 0, 1)
+        require_size("memory_size", self.memory_size)
+
+    def size(self, task: Task) -> int:
+        """How many individuals there are."""
+        return self.population_size or min(max(5 * task.domain.size, 20), 100)
+
+    def init(self, task: Task, key: Array, start: Array) -> DEState:
+        size, half = self.size(task), jnp.full(self.memory_size, 0.5, float)
+        population = Population(task.domain.sample(key, size), task.unheard(size))
+        return DEState(population, Controls(half, half), jnp.int32(0), Stagnation.start(task))
+
+    def ask(self, task: Task, state: DEState, key: Array) -> Request:
+        control_key, mutant_key, cross_key, fresh_key = random.split(key, 4)
+        parents, size = state.population, self.size(task)
+        controls = state.memory.draw(control_key, size)
+        mutants = self._mutants(task.domain, mutant_key, parents, controls.weight)
+        trials = _cross(task.domain, cross_key, parents.points, mutants, controls.crossover)
+        trials = select(parents.score.failed, task.domain.sample(fresh_key, size), trials)
+        return Request(jnp.concatenate([trials, parents.points]) if task.noisy else trials, memo=controls)
+
+    def _mutants(self, domain: Domain, key: Array, population: Population, weight: Array) -> Array:
+        leader_key, pair_key = random.split(key)
+        points, size = population.points, len(population.points)
+        leaders = jnp.maximum(jnp.asarray(self.leaders * size + 0.5, jnp.int32), 2)
+        leader = take(population.score.order(), random.integers(leader_key, (size,), leaders))
+        first, second = two_others(pair_key, size)
+        difference = take(points, leader) - points + take(points, first) - take(points, second)
+        mutants = points + weight[:, None] * difference
+        # Halfway to a bound that was crossed, so that the population does not pile up on it.
+        inside = domain.clip(mutants)
+        return jnp.where(inside == mutants, mutants, (points + inside) / 2)
+
+    def tell(self, task: Task, state: DEState, request: Request, reply: Reply, key: Array) -> DEState:
+        parents, size = state.population, self.size(task)
+        trials, heard = take((Population(request.points, reply.score), reply.heard), slice(size))
+        if task.noisy:
+            again = take(reply, slice(size, None))
+            parents = parents.replace(score=select(again.heard, again.score, parents.score))
+        gains = jnp.where(parents.score.failed, 0, jnp.maximum(trials.score.gain_over(parents.score), 0))
+        learned = gains.max() > 0
+        written = learned & (jnp.arange(self.memory_size) == state.oldest)
+        population = select(heard & ~parents.score.beats(trials.score), trials, parents)
+        return DEState(
+            population,
+            select(written, request.memo.mean(gains), state.memory),
+            (state.oldest + learned) % self.memory_size,
+            state.stagnation.after(take(trials.score, trials.score.argbest())),
+        )
+
+    def converged(self, task: Task, state: DEState) -> Array:
+        points = state.population.points
+        collapsed = is_point(jnp.ptp(points, axis=0), points[0]).all()
+        return collapsed | (state.stagnation.age >= 100 + 10 * task.domain.size)
+
+    def resized(self, task: Task, factor: float) -> Self:
+        return self.replace(population_size=max(round(self.size(task) * factor), _SMALLEST))
+
+
+def two_others(key: Array, size: int) -> tuple[Array, Array]:
+    """For each row, two rows that differ from it and from each other."""
+    first_key, second_key = random.split(key)
+    first, second = (
+        1 + random.integers(first_key, (size,), size - 1),
+        1 + random.integers(second_key, (size,), size - 2),
+    )
+    own = jnp.arange(size, dtype=jnp.int32)
+    return (own + first) % size, (own + second + (second >= first)) % size
+
+
+def _cross(domain: Domain, key: Array, parents: Array, mutants: Array, rate: Array) -> Array:
+    """Binomial crossover: each gene from the mutant with the row's `rate`, and one of them for certain."""
+    gene_key, forced_key, step_key, discrete_key = random.split(key, 4)
+    forced = jnp.arange(domain.size)[None] == random.integers(forced_key, (len(parents), 1), domain.size)
+    if domain.has_discrete:
+        # Differences cannot bring back a value that the whole population has lost, so some trials take a step.
+        steps = forced & (random.uniform(step_key, (len(parents), 1)) < 0.5)
+        mutants = jnp.where(steps, make_discrete(discrete_key, domain, parents, mutants), mutants)
+    return jnp.where(forced | (random.uniform(gene_key, parents.shape) < rate[:, None]), mutants, parents)

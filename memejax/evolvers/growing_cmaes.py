@@ -1,0 +1,128 @@
+"""CMA-ES that restarts itself with ever larger populations, in one fixed shape."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from memejax.core.algorithm import Population, Task
+from memejax.core.checks import require_size
+from memejax.core.plan import Loop, Plan, Reply, Request, Update
+from memejax.core.pytree import Struct, repeat, select, static
+from memejax.evolvers.cmaes import CMAES
+from memejax.evolvers.gaussian import Gaussian
+
+
+class GrowingState(Struct):
+    """The present run.
+
+    Attributes:
+        population: The latest batch.
+        steps: This generation's steps and their scores, with room for the largest population.
+        heard: Which of those rows were told.
+        filled: How many rows were asked for.
+        champion: The best point of this run.
+        finished: The champion of a run that the last generation ended, or an empty row.
+    """
+
+    gaussian: Gaussian
+    population: Population
+    steps: Population
+    heard: Array
+    filled: Array
+    champion: Population
+    finished: Population
+    restarts: Array
+
+
+class GrowingCMAES(CMAES):
+    """IPOP-CMA-ES that compiles once: each converged run is followed by one with twice the population.
+
+    A generation asks for `2**restarts` batches of the base population, and adapts when all are in. New runs start
+    from a random point. See Auger and Hansen (2005), "A restart CMA evolution strategy with increasing population size".
+
+    Args:
+        population_size: The size of a batch, and of the first run. At least 2. None is 4 + 3 ln(n) for n variables.
+        sigma: As in `CMAES`; `diagonal` likewise.
+        max_batches: Where the growth stops. Every update costs what one of this size does. None is 32, or less
+            above 64 variables.
+    """
+
+    max_batches: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_size("max_batches", self.max_batches)
+
+    def _max_batches(self, task: Task) -> int:
+        return self.max_batches or min(max(2048 // task.domain.size, 4), 32)
+
+    def init(self, task: Task, key: Array, start: Array) -> GrowingState:
+        size = self.size(task)
+        capacity = size * self._max_batches(task)
+        nobody = Population(start, task.unheard())
+        steps = Population(jnp.zeros((capacity, len(start))), task.unheard(capacity))
+        gaussian, zero = self._gaussian(task, start, size, capacity), jnp.int32(0)
+        return GrowingState(
+            gaussian, repeat(nobody, size), steps, jnp.zeros(capacity, bool), zero, nobody, nobody, zero
+        )
+
+    def plan(self, task: Task) -> Plan:
+        return (
+            Loop(lambda state: state.filled < state.gaussian.rates.size, super().plan(task), self._max_batches(task)),
+            Update(functools.partial(self._adapt, task)),
+            Loop(
+                lambda state: state.gaussian.converged(task.domain), (Update(functools.partial(self._restart, task)),)
+            ),
+        )
+
+    def tell(self, task: Task, state: GrowingState, request: Request, reply: Reply, key: Array) -> GrowingState:
+        steps, heard = jax.tree.map(
+            lambda buffer, batch: lax.dynamic_update_slice_in_dim(buffer, batch, state.filled, 0),
+            (state.steps, state.heard),
+            (Population(request.memo, reply.score), reply.heard),
+        )
+        batch = Population(request.points, reply.score)
+        population = select(reply.heard, batch, state.population)
+        state = state.replace(population=population, steps=steps, heard=heard, filled=state.filled + self.size(task))
+        return _challenge(state, batch)
+
+    def _adapt(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
+        nothing = jnp.zeros_like(state.heard)
+        return state.replace(
+            gaussian=state.gaussian.adapt(task.domain, state.steps.points, state.steps.score, state.heard),
+            steps=state.steps.only(nothing),
+            heard=nothing,
+            filled=jnp.int32(0),
+            finished=state.finished.only(jnp.asarray(False)),
+        )
+
+    def _restart(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
+        capacity = len(state.heard)
+        size = jnp.minimum(2 * state.gaussian.rates.size, capacity)
+        return state.replace(
+            gaussian=self._gaussian(task, task.domain.sample(key, 1)[0], size, capacity),
+            champion=state.champion.only(jnp.asarray(False)),
+            finished=state.champion,
+            restarts=state.restarts + 1,
+        )
+
+    def inject(self, task: Task, state: GrowingState, newcomers: Population, slots: Array | None = None) -> Any:
+        return _challenge(super().inject(task, state, newcomers, slots), newcomers)
+
+    def converged(self, task: Task, state: GrowingState) -> Array:
+        """Never, since it restarts itself."""
+        return jnp.asarray(False)
+
+    def optimum(self, task: Task, state: GrowingState) -> Population:
+        return state.finished
+
+    def report(self, task: Task, state: GrowingState) -> dict[str, Any]:
+        return {"restarts": state.restarts, "population_size": state.gaussian.rates.size.astype(jnp.int32)}
+
+
+def _challenge(state: GrowingState, candidates: Population) -> GrowingState:
+    best = candidates.best()
+    return state.replace(champion=select(best.score.beats(state.champion.score), best, state.champion))

@@ -1,0 +1,32 @@
+"""Ways to choose parents. They see only scores, so they serve any kind of genome."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.outcome import Score
+from memejax.core.pytree import rows, take
+
+
+def tournament(key: Array, score: Score, count: int, size: int) -> Array:
+    """`count` rows, each the best of `size` that are drawn with replacement."""
+    winners, *rivals = random.integers(key, (size, count), rows(score))
+    for rival in rivals:
+        winners = jnp.where(take(score, rival).beats(take(score, winners)), rival, winners)
+    return winners
+
+
+def proportionate(key: Array, score: Score, count: int, baseline: Score) -> Array:
+    """`count` rows, drawn in proportion to their gain over `baseline`. Failed rows have no share."""
+    weights = jnp.where(score.failed, 0, score.gain_over(baseline))
+    if score.violation is not None:
+        # Gains in value and in violation have no common unit, so mixed populations are weighed by rank.
+        by_rank = jnp.where(score.failed, 0, rows(score) - score.ranks())
+        weights = jnp.where(((score.violation == baseline.violation) | score.failed).all(), weights, by_rank)
+    return random.roulette(key, jnp.where(weights.max() > 0, weights, ~score.failed), (count,))
+
+
+def worst_of(score: Score) -> Score:
+    """The worst score that has not failed; a failed one only if all have."""
+    violation = None if score.violation is None else jnp.where(score.failed, jnp.inf, -score.violation)
+    return take(score, Score(jnp.where(score.failed, jnp.inf, -score.value), violation).argbest())
