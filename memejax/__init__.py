@@ -1,5 +1,9 @@
 """Evolutionary and memetic search in JAX."""
 
+from memejax import problems
+from memejax.composites.islands import Islands
+from memejax.composites.portfolio import Portfolio
+from memejax.composites.restarts import Restarts
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, Population, Task
 from memejax.core.ask_tell import ask, evaluate, tell
@@ -9,3 +13,52 @@ from memejax.core.plan import Reply, Request
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct, static
 from memejax.core.spaces import Bits, Box, Choice
+from memejax.evolvers.cmaes import CMAES
+from memejax.evolvers.de import DE
+from memejax.evolvers.ga import GA
+from memejax.evolvers.growing_cmaes import GrowingCMAES
+from memejax.evolvers.hopping import Hopping
+from memejax.frontends.minimize import maximize, minimize
+from memejax.frontends.result import Result
+from memejax.memetic import memes, selectors
+from memejax.memetic.algorithm import Memetic
+
+__all__ = [
+    "CMAES",
+    "DE",
+    "GA",
+    "Algorithm",
+    "Bits",
+    "Box",
+    "Choice",
+    "GrowingCMAES",
+    "Hopping",
+    "Info",
+    "Islands",
+    "Memetic",
+    "Outcome",
+    "Population",
+    "Portfolio",
+    "Problem",
+    "Reply",
+    "Request",
+    "Restarts",
+    "Result",
+    "Score",
+    "State",
+    "Struct",
+    "Task",
+    "ask",
+    "evaluate",
+    "init",
+    "maximize",
+    "memes",
+    "minimize",
+    "problems",
+    "random",
+    "run",
+    "selectors",
+    "static",
+    "step",
+    "tell",
+]

@@ -59,12 +59,18 @@ class Starts(Struct):
     Attributes:
         parents: The points and what is known of their scores.
         slots: Their rows in the population.
-        radius: A sensible first step, in coordinates.
+        radius: A sensible first step, in coordinates. This and the rest are the same for all lanes.
+        goal: The score that a search must come near to be of use.
+        record: The best score. A search that beats it runs until it converges.
+        tolerance: A difference in score that the evolver does not care about.
     """
 
     parents: Population
     slots: Array
     radius: Array
+    goal: Score
+    record: Score
+    tolerance: Array
 
 
 class Refined(Struct):
@@ -91,6 +97,11 @@ class Algorithm(Struct):
     def init(self, task: Task, key: Array, start: Any) -> Any:
         """The first state. `start` is `x0`, or a random point; the driver evaluates and injects an `x0` itself."""
         raise NotImplementedError
+
+    def init_at_random(self, task: Task, key: Array) -> Any:
+        """The state for a restart."""
+        start_key, state_key = random.split(key)
+        return self.init(task, state_key, task.domain.sample(start_key, 1)[0])
 
     def ask(self, task: Task, state: Any, key: Array) -> Request:
         raise NotImplementedError
@@ -136,11 +147,15 @@ class Algorithm(Struct):
         """The same algorithm with `factor` times the population, where it has one."""
         return self
 
-    # The three methods below are how `Memetic` works with its evolver.
+    # The methods below are how `Memetic` works with its evolver.
 
     def plan_beside_memes(self, task: Task) -> Plan:
         """The evolver's own part of a memetic generation."""
         return self.plan(task)
+
+    def lanes_beside(self, task: Task, state: Any) -> int:
+        """How many local searches suit it."""
+        return max(1, rows(self.population(task, state)) // 64)
 
     def starts(self, task: Task, state: Any, key: Array, lanes: int, share: Any) -> Starts:
         """Starts for local searches, drawn from the best `share` of the population and at least one for each lane."""
@@ -150,7 +165,8 @@ class Algorithm(Struct):
         # Evenly spaced ranks, so that two lanes never take the same individual while there are others.
         ranks = (random.integers(key, (), eligible) + jnp.arange(lanes, dtype=jnp.int32) * eligible // lanes) % eligible
         slots = take(population.score.order(), ranks)
-        return Starts(take(population, slots), slots, population.spread())
+        best = population.best().score
+        return Starts(take(population, slots), slots, population.spread(), best, best, jnp.zeros((), float))
 
     def absorb(self, task: Task, state: Any, refined: Refined, key: Array) -> Any:
         """Learn from local searches."""

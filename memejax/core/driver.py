@@ -132,12 +132,10 @@ def _firm(tree: Any) -> Any:
 def restart(algorithm: Algorithm, problem: Problem, state: State) -> State:
     """A fresh search from a random point, with the same books. The algorithm may be another one."""
     state, key = state.next_key()
-    start_key, search_key = random.split(key)
-    search = algorithm.init(problem.task, search_key, problem.domain.sample(start_key, 1)[0])
-    return _rewound(state.replace(search=_firm(search)))
+    return rewound(state.replace(search=_firm(algorithm.init_at_random(problem.task, key))))
 
 
-def _rewound(state: State) -> State:
+def rewound(state: State) -> State:
     return state.replace(cursor=jax.tree.map(jnp.zeros_like, state.cursor).replace(told=state.cursor.told + 1))
 
 
@@ -216,24 +214,24 @@ def _repeat(problem: Problem, loop: Loop, state: State) -> State:
     )[0]
 
 
-def summarise(algorithm: Algorithm, problem: Problem, state: State) -> Info:
-    return Info(state.best.value, state.evaluations, algorithm.report(problem.task, state.search))
+def advance(algorithm: Algorithm, problem: Problem, state: State) -> State:
+    """One generation, for use inside a jitted function."""
+    return rewound(_execute(problem, generation_plan(algorithm, problem), state))
 
 
-def advance(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
-    """`step`, for use inside another jitted function."""
-    state = _rewound(_execute(problem, generation_plan(algorithm, problem), state))
-    return state, summarise(algorithm, problem, state)
+def _step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
+    state = advance(algorithm, problem, state)
+    return state, Info(state.best.value, state.evaluations, algorithm.report(problem.task, state.search))
 
 
 @jax.jit
 def step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
     """One whole generation, jitted. The old state stays usable."""
-    return advance(algorithm, problem, state)
+    return _step(algorithm, problem, state)
 
 
 @jax.jit(static_argnames="generations")
 def run(algorithm: Algorithm, problem: Problem, state: State, generations: int = 100) -> tuple[State, Info]:
     """`generations` steps under one `scan`. The history has a row for each."""
     require_size("generations", generations, 0)
-    return lax.scan(lambda state, _: advance(algorithm, problem, state), state, length=generations)
+    return lax.scan(lambda state, _: _step(algorithm, problem, state), state, length=generations)

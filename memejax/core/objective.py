@@ -26,7 +26,7 @@ _CANNOT_TRACE = (
 )
 
 
-def standardise(returned: Any) -> Outcome:
+def standardise(returned: Any, xp: Any = jnp) -> Outcome:
     """What an objective returned, as an outcome of a float and flat float vectors."""
     outcome = returned if isinstance(returned, Outcome) else Outcome(returned)
     require_numbers("value", outcome.value, single=True)
@@ -35,10 +35,10 @@ def standardise(returned: Any) -> Outcome:
         pieces = numbers if isinstance(numbers, list | tuple) else [] if numbers is None else [numbers]
         for piece in pieces:
             require_numbers(name, piece)
-        flat = [jnp.ravel(jnp.asarray(piece, float)) for piece in pieces]
-        return jnp.concatenate(flat) if sum(piece.size for piece in flat) else None
+        flat = [xp.ravel(xp.asarray(piece, float)) for piece in pieces]
+        return xp.concatenate(flat) if sum(piece.size for piece in flat) else None
 
-    value = jnp.asarray(outcome.value, float).reshape(())
+    value = xp.asarray(outcome.value, float).reshape(())
     return Outcome(
         value, flatten("constraints", outcome.constraints), flatten("residuals", outcome.residuals), outcome.aux
     )

@@ -73,19 +73,29 @@ class Loop(NamedTuple):
 Plan = tuple[Tick | Update | Loop, ...]
 
 
-def focus(plan: Plan, get: Callable[[Any], Any], put: Callable[[Any, Any], Any]) -> Plan:
-    """A child's plan, acting on the part of its parent's state that `get` reads and `put` writes."""
+def focus(
+    plan: Plan,
+    get: Callable[[Any], Any],
+    put: Callable[[Any, Any], Any],
+    overhear: Callable[[Any, Reply], Any] = lambda state, reply: state,
+) -> Plan:
+    """A child's plan, acting on the part of its parent's state that `get` reads and `put` writes.
+
+    `overhear(state, reply)` lets the parent take note of the child's replies.
+    """
 
     def lift(step: Tick | Update | Loop) -> Tick | Update | Loop:
         if isinstance(step, Tick):
             return Tick(
                 lambda state, key: step.ask(get(state), key),
-                lambda state, request, reply, key: put(state, step.tell(get(state), request, reply, key)),
+                lambda state, request, reply, key: overhear(
+                    put(state, step.tell(get(state), request, reply, key)), reply
+                ),
                 step.needs,
             )
         if isinstance(step, Update):
             return Update(lambda state, key: put(state, step.apply(get(state), key)))
-        return Loop(lambda state: step.condition(get(state)), focus(step.body, get, put), step.most)
+        return Loop(lambda state: step.condition(get(state)), focus(step.body, get, put, overhear), step.most)
 
     return tuple(map(lift, plan))
 

@@ -1,0 +1,1 @@
+"""Algorithms that run other algorithms whole: one after another, side by side, or in turn."""

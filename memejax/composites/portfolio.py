@@ -1,0 +1,129 @@
+"""Different algorithms that take turns, with most of the evaluations going to the one that is ahead."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.checks import require_instance, require_range, require_size
+from memejax.core.outcome import Score
+from memejax.core.plan import Loop, Plan, Reply, Update, focus
+from memejax.core.pytree import Struct, concatenate, repeat, rows, select, take
+
+
+class PortfolioState(Struct):
+    """`debt` is each member's evaluations over its share, and the least in debt has the next `turn`."""
+
+    members: tuple[Any, ...]
+    records: Score
+    debt: Array
+    turn: Array
+    spent: Array
+
+
+class Portfolio(Algorithm):
+    """A generation is one generation of one member. The members do not share points, so each stays itself.
+
+    Args:
+        members: The algorithms. They should restart by themselves. The first goes first, and leads among equals.
+        trailing_shares: For each, the evaluations it gets while behind, for every one that the leader gets.
+    """
+
+    members: tuple[Algorithm, ...]
+    trailing_shares: tuple[float, ...]
+
+    def __init__(self, members: Sequence[Algorithm], trailing_shares: Sequence[float] | None = None) -> None:
+        shares = (0.25,) * len(members) if trailing_shares is None else tuple(trailing_shares)
+        require_size("the number of members", len(members))
+        if len(shares) != len(members):
+            raise ValueError(f"there are {len(members)} members but {len(shares)} trailing shares")
+        for member, share in zip(members, shares, strict=True):
+            require_instance("each member", member, Algorithm, "mj.CMAES()")
+            require_range("each trailing share", share, 1e-4, 1)
+        self._set(members=tuple(members), trailing_shares=shares)
+
+    def _each(self, method: str, task: Task, state: PortfolioState) -> list[Any]:
+        return [getattr(member, method)(task, own) for member, own in zip(self.members, state.members, strict=True)]
+
+    def _stacked(self, method: str, task: Task, state: PortfolioState) -> Any:
+        return concatenate(*(repeat(result, 1) for result in self._each(method, task, state)))
+
+    def init(self, task: Task, key: Array, start: Array) -> PortfolioState:
+        count, zero = len(self.members), jnp.int32(0)
+        members = tuple(
+            member.init(task, own, start) for member, own in zip(self.members, random.split(key, count), strict=True)
+        )
+        return PortfolioState(members, task.unheard(count), jnp.zeros(count, float), zero, zero)
+
+    def plan(self, task: Task) -> Plan:
+        def choose(state: PortfolioState, key: Array) -> PortfolioState:
+            ran = jnp.arange(len(self.members)) == state.turn
+            # A lead within rounding is no lead: both have found the same optimum.
+            best = take(state.records, state.records.argbest())
+            level = best.gain_over(state.records) <= 64 * jnp.finfo(state.debt.dtype).eps * jnp.abs(best.value)
+            shares = jnp.where(level, 1, jnp.asarray(self.trailing_shares, float))
+            debt = state.debt + jnp.where(ran, state.spent / shares, 0)
+            return state.replace(debt=debt - debt.min(), turn=debt.argmin().astype(jnp.int32), spent=jnp.int32(0))
+
+        return (Update(choose), *(self._turn(task, index) for index in range(len(self.members))))
+
+    def _turn(self, task: Task, index: int) -> Loop:
+        member = self.members[index]
+
+        def put(state: PortfolioState, own: Any) -> PortfolioState:
+            return state.replace(members=(*state.members[:index], own, *state.members[index + 1 :]))
+
+        def count(state: PortfolioState, reply: Reply) -> PortfolioState:
+            return state.replace(spent=state.spent + reply.heard.sum(dtype=jnp.int32))
+
+        def note_record(state: PortfolioState, key: Array) -> PortfolioState:
+            score = repeat(member.population(task, state.members[index]).best().score, len(self.members))
+            improves = (jnp.arange(len(self.members)) == index) & score.beats(state.records)
+            return state.replace(records=select(improves, score, state.records))
+
+        own = focus(member.plan(task), lambda state: state.members[index], put, count)
+        return Loop(lambda state: state.turn == index, (*own, Update(note_record)))
+
+    def population(self, task: Task, state: PortfolioState) -> Population:
+        return concatenate(*self._each("population", task, state))
+
+    def _spans(self, task: Task, state: PortfolioState) -> list[tuple[Algorithm, Any, slice]]:
+        sizes = [rows(population) for population in self._each("population", task, state)]
+        spans = [slice(sum(sizes[:index]), sum(sizes[: index + 1])) for index in range(len(sizes))]
+        return list(zip(self.members, state.members, spans, strict=True))
+
+    def inject(self, task: Task, state: PortfolioState, newcomers: Population, slots: Array | None = None) -> Any:
+        def receive(member: Algorithm, own: Any, span: slice) -> Any:
+            if slots is None:
+                return member.inject(task, own, newcomers)
+            mine = (slots >= span.start) & (slots < span.stop)
+            return member.inject(task, own, newcomers.only(mine), jnp.where(mine, slots - span.start, 0))
+
+        return state.replace(members=tuple(receive(*entry) for entry in self._spans(task, state)))
+
+    def rescore(self, task: Task, state: PortfolioState, score: Score) -> PortfolioState:
+        members = tuple(member.rescore(task, own, take(score, span)) for member, own, span in self._spans(task, state))
+        return state.replace(members=members, records=task.unheard(len(members)))
+
+    def converged(self, task: Task, state: PortfolioState) -> Array:
+        return functools.reduce(jnp.logical_and, self._each("converged", task, state))
+
+    def recommend(self, task: Task, state: PortfolioState) -> Population:
+        return self._stacked("recommend", task, state).best()
+
+    def optimum(self, task: Task, state: PortfolioState) -> Population:
+        return take(self._stacked("optimum", task, state), state.turn)
+
+    def report(self, task: Task, state: PortfolioState) -> dict[str, Any]:
+        """Which `member` ran and what it spent, and its own figures. Those of the others are zero."""
+        merged: dict[str, Any] = {}
+        for index, own in enumerate(self._each("report", task, state)):
+            for name, figures in own.items():
+                label = f"{name} {index}" if name in merged else name
+                merged[label] = select(state.turn == index, figures, jax.tree.map(jnp.zeros_like, figures))
+        return merged | {"member": state.turn, "member_evaluations": state.spent}

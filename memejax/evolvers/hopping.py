@@ -1,0 +1,160 @@
+"""Basin hopping: one parent, Gaussian jumps whose width adapts, and Metropolis acceptance."""
+
+import math
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population, Refined, Starts, Task
+from memejax.core.checks import require_range, require_size
+from memejax.core.outcome import Score, worst
+from memejax.core.plan import Plan, Reply, Request
+from memejax.core.pytree import Struct, repeat, rows, select, static, take
+
+# Results within this share of the typical change count as the same minimum.
+_RESOLUTION = 0.01
+_WIDTH_RATE = 0.1
+_MEDIAN_RATE = 0.1
+
+
+class HoppingState(Struct):
+    """`population` holds the parent, or its start while it has none.
+
+    Attributes:
+        record: The best score of this walk, and `stale` the results since it last improved.
+        change: The running median of the change in score between different minima; 0 until one is seen.
+        walk: How many restarts there have been. Results from an earlier walk are ignored.
+        results: How many results this walk has had.
+    """
+
+    population: Population
+    record: Score
+    width: Array
+    change: Array
+    stale: Array
+    walk: Array
+    results: Array
+
+
+class Hopping(Algorithm):
+    """Basin hopping (Wales and Doye 1997) that tunes itself. Use it inside `Memetic`.
+
+    Each local search starts from a Gaussian mutation of one shared parent. The result replaces the parent with
+    probability `exp(-loss / T)`, where T is `temperature` times the running median change between minima.
+    Without memes it judges the mutations themselves, which makes it a self-adapting annealer.
+
+    Args:
+        population_size: How many mutations are tried at once. More suit a GPU, but need more evaluations.
+        width: The first standard deviation of a mutation, as a share of each range.
+        return_rate: The width adapts so that this share of the searches comes back to the parent's minimum.
+        temperature: See above. 0 accepts only gains.
+        restart_after: Start a new walk from a random point after this many results with no gain.
+    """
+
+    population_size: int = static(default=4)
+    width: float = 0.1
+    return_rate: float = 0.4
+    temperature: float = 0.4
+    restart_after: int = 100
+
+    def __post_init__(self) -> None:
+        require_size("population_size", self.population_size)
+        require_range("width", self.width, 1e-12)
+        require_range("return_rate", self.return_rate, 0.01, 0.99)
+        require_range("temperature", self.temperature)
+        require_range("restart_after", self.restart_after, 1)
+
+    def init(self, task: Task, key: Array, start: Array) -> HoppingState:
+        parent, zero = Population(repeat(start, 1), task.unheard(1)), jnp.int32(0)
+        return HoppingState(parent, task.unheard(), jnp.asarray(self.width, float), jnp.zeros((), float), *[zero] * 3)
+
+    def _mutate(self, task: Task, state: HoppingState, key: Array, count: int) -> Array:
+        domain, parent = task.domain, state.population
+        jump_key, home_key = random.split(key)
+        points = parent.points + state.width * random.normal(jump_key, (count, domain.size))
+        if domain.has_discrete:
+            # A narrow Gaussian would never change a rounded variable, so those are redrawn at a matching rate.
+            rate = jnp.clip(state.width, 1 / domain.size, 0.5)
+            redraw = domain.discrete[None] & (random.uniform(random.split(home_key)[0], points.shape) < rate)
+            points = jnp.where(redraw, domain.sample(home_key, count), points)
+        # Reflected, since clipping would pile points up on the bounds.
+        points = domain.clip(2 * domain.clip(points) - points)
+        points = select(parent.score.failed[0], domain.sample(home_key, count), points)
+        opening = (state.results == 0) & (jnp.arange(count) == 0)
+        return select(opening, parent.points, points)
+
+    def _judge(self, task: Task, state: HoppingState, found: Population, valid: Array, key: Array) -> HoppingState:
+        """Take in results, of which the best may become the parent."""
+        accept_key, restart_key = random.split(key)
+        parent = take(state.population, 0)
+        found = found.only(valid)
+        loss = jnp.abs(parent.score.gain_over(found.score))
+        distinct = valid & ~found.score.failed & ~parent.score.failed & (loss > self._resolution(state))
+        # A step of fixed size toward each sample tracks the median, in logarithms so that scale does not matter.
+        steps = jnp.where(distinct, jnp.sign(loss - state.change), 0).sum() / jnp.maximum(distinct.sum() / 8, 1)
+        first = jnp.where(distinct.any(), jnp.where(distinct, loss, worst()).min(), 0)
+        change = jnp.where(state.change > 0, state.change * jnp.exp(_MEDIAN_RATE * steps), first)
+
+        top = found.best()
+        allowance = -self.temperature * state.change * jnp.log(random.uniform(accept_key))
+        keeps_feasible = top.score.feasible | ~parent.score.feasible
+        accepted = ~top.score.failed & keeps_feasible & (parent.score.gain_over(top.score) <= allowance)
+        gained = top.score.gain_over(state.record) > self._resolution(state)
+        count = valid.sum(dtype=jnp.int32)
+        state = state.replace(
+            population=repeat(select(accepted, top, parent), 1),
+            record=select(top.score.beats(state.record), top.score, state.record),
+            change=jnp.minimum(change, worst() / 1e3),
+            stale=jnp.where(gained, 0, state.stale + count),
+            results=jnp.minimum(state.results + count, 2**30),
+        )
+        fresh = self.init(task, key, task.domain.sample(restart_key, 1)[0])
+        fresh = fresh.replace(walk=(state.walk + 1) % 2**30, width=jnp.maximum(state.width, self.width / 4))
+        return select(state.stale >= self.restart_after * max(1, self.population_size // 8), fresh, state)
+
+    def _resolution(self, state: HoppingState) -> Array:
+        parent = take(state.population.score, 0)
+        rounding = 16 * jnp.finfo(state.change.dtype).eps * jnp.where(parent.failed, 0, jnp.abs(parent.value))
+        return jnp.maximum(_RESOLUTION * state.change, rounding)
+
+    def _widen(self, state: HoppingState, valid: Array, timid: Array, rate: float) -> HoppingState:
+        """Adapt the width so that the share `rate` of the results is `timid`."""
+        valid &= ~state.population.score.failed[0]
+        push = jnp.where(valid, timid - rate, 0).sum() / jnp.maximum(valid.sum() / 8, 1)
+        extent = jnp.maximum(1, jnp.abs(state.population.points).max())
+        least = float(jnp.finfo(state.width.dtype).eps) ** 2
+        return state.replace(width=jnp.clip(state.width * jnp.exp(_WIDTH_RATE * push), least, extent))
+
+    def ask(self, task: Task, state: HoppingState, key: Array) -> Request:
+        return Request(self._mutate(task, state, key, self.population_size))
+
+    def tell(self, task: Task, state: HoppingState, request: Request, reply: Reply, key: Array) -> HoppingState:
+        # With no local search nothing comes back to the parent, so the one-fifth rule sets the width.
+        state = self._widen(state, reply.heard, ~take(state.population.score, 0).beats(reply.score), 0.2)
+        return self._judge(task, state, Population(request.points, reply.score), reply.heard, key)
+
+    def plan_beside_memes(self, task: Task) -> Plan:
+        return ()
+
+    def lanes_beside(self, task: Task, state: HoppingState) -> int:
+        return self.population_size
+
+    def starts(self, task: Task, state: HoppingState, key: Array, lanes: int, share: float) -> Starts:
+        mutants = Population(self._mutate(task, state, key, lanes), task.unheard(lanes))
+        goal = take(state.population.score, 0)
+        return Starts(mutants, repeat(state.walk, lanes), state.width, goal, state.record, self._resolution(state))
+
+    def absorb(self, task: Task, state: HoppingState, refined: Refined, key: Array) -> HoppingState:
+        found, parent = refined.found, take(state.population, 0)
+        valid = refined.final & (refined.slots == state.walk)
+        same_score = jnp.abs(parent.score.gain_over(found.score)) <= 2 * self._resolution(state)
+        distance = jnp.linalg.norm(found.points - parent.points[None], axis=1)
+        same_place = distance < 0.02 * state.width * math.sqrt(task.domain.size)
+        state = self._widen(state, valid, same_score | same_place, self.return_rate)
+        found = select(same_place & ~found.score.beats(parent.score), repeat(parent, rows(found)), found)
+        return self._judge(task, state, found, valid, key)
+
+    def resized(self, task: Task, factor: float) -> Self:
+        return self.replace(population_size=max(1, round(self.population_size * factor)))

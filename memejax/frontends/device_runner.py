@@ -1,0 +1,74 @@
+"""Runs a search on a JAX objective, many generations to each call of the device."""
+
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from memejax.core import driver
+from memejax.core.algorithm import Algorithm
+from memejax.core.count import Count
+from memejax.core.driver import State
+from memejax.core.problem import Problem
+from memejax.frontends.runner import Milestone, Stretch
+
+# The room for one call's history, in generations and in numbers.
+_MOST_GENERATIONS = 1024
+_MOST_NUMBERS = 2**18
+
+
+@jax.jit
+def _advance(algorithm: Algorithm, problem: Problem, state: State, most: Array, pause_at: Count) -> Any:
+    def row_of(state: State) -> Stretch:
+        return Stretch(state.best.value, state.evaluations, Milestone.of(algorithm, problem, state.search))
+
+    def go_on(carry: Any) -> Array:
+        state, _, count, converged = carry
+        return (count < jnp.minimum(most, room)) & ~state.done & ~converged & (state.evaluations.until(pause_at) > 0)
+
+    def generation(carry: Any) -> Any:
+        state, stretch, count, _ = carry
+        state = driver.advance(algorithm, problem, state)
+        row = row_of(state)
+        stretch = jax.tree.map(lambda rows, new: lax.dynamic_update_index_in_dim(rows, new, count, 0), stretch, row)
+        return state, stretch, count + 1, row.milestones.converged
+
+    room = max(1, min(_MOST_GENERATIONS, _MOST_NUMBERS // problem.domain.size))
+    blank = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), jax.eval_shape(row_of, state))
+    return lax.while_loop(go_on, generation, (state, blank, jnp.int32(0), jnp.bool(False)))[:3]
+
+
+class DeviceRunner:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.seconds = 0.0
+
+    def begin(self, algorithm: Algorithm, key: Any, max_evals: int | None, target: float | None) -> None:
+        self._compile(algorithm, driver.init(algorithm, self.problem, key, max_evals, target))
+
+    def restart(self, algorithm: Algorithm) -> None:
+        self._compile(algorithm, driver.restart(algorithm, self.problem, self._state))
+
+    def _compile(self, algorithm: Algorithm, state: State) -> None:
+        """Run no generations, off the clock."""
+        self._algorithm, self._state = algorithm, state
+        jax.block_until_ready(_advance(algorithm, self.problem, state, np.int32(0), Count.of(0)))
+
+    def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
+        started = time.perf_counter()
+        most = np.int32(min(generations, _MOST_GENERATIONS))
+        self._state, stretch, count = _advance(self._algorithm, self.problem, self._state, most, Count.of(pause_at))
+        count = int(count)
+        stretch = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[:count]), stretch)
+        self.seconds += time.perf_counter() - started
+        return stretch.replace(evaluations=np.asarray(stretch.evaluations))
+
+    @property
+    def done(self) -> bool:
+        return bool(self._state.done)
+
+    def snapshot(self) -> tuple[State, Any]:
+        return self._state, jax.device_get(self._state.best.aux)

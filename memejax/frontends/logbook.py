@@ -1,0 +1,91 @@
+"""The history of a run and the optima that it found, in bounded memory."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from memejax.core.domain import Domain
+from memejax.core.driver import Info
+from memejax.frontends.runner import Stretch
+
+MOST_ROWS = 50_000
+MOST_OPTIMA = 4096
+_MOST_NUMBERS = 2**23
+
+
+class Optima(NamedTuple):
+    """Flat values, and scores to minimise."""
+
+    values: np.ndarray
+    score: np.ndarray
+
+
+def _join(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+class Logbook:
+    def __init__(self, domain: Domain) -> None:
+        self._domain = jax.device_get(domain)
+        self._histories: list[Info] = []
+        self._rows = self._generations = 0
+        self._stride = 1
+        self._last: Info | None = None
+        self._optima = [Optima(np.empty((0, domain.size), domain.lower.dtype), np.empty(0))]
+        self._optima_count = 0
+        self._room = max(8, min(MOST_OPTIMA, _MOST_NUMBERS // domain.size))
+
+    def add(self, stretch: Stretch) -> None:
+        self._add_history(stretch.history)
+        score = stretch.milestones.optimum_score
+        found = score.value < np.finfo(score.value.dtype).max if score.violation is None else score.violation <= 0
+        if found.any():
+            self._optima.append(Optima(stretch.milestones.optimum[found], score.value[found]))
+            self._optima_count += found.sum()
+        if self._optima_count > 2 * self._room:
+            self._optima = [self._without_repeats(_join(self._optima))]
+            self._optima_count = self._room
+
+    def _add_history(self, history: Info) -> None:
+        """Keep every generation that gained. Of the rest keep all at first, then every second, fourth and so on."""
+        count = len(history.best)
+        earlier = np.concatenate([[np.nan] if self._last is None else self._last.best, history.best[:-1]])
+        self._last = jax.tree.map(lambda leaf: leaf[-1:], history)
+        keep = (history.best != earlier) | ((self._generations + np.arange(count)) % self._stride == 0)
+        self._histories.append(jax.tree.map(lambda leaf: leaf[keep], history))
+        self._generations += count
+        self._rows += keep.sum()
+        if self._rows > MOST_ROWS:
+            whole = _join(self._histories)
+            gained = np.diff(whole.best, prepend=np.nan) != 0
+            keep = (np.arange(self._rows) % 2 == 0) | (gained & (gained.sum() < MOST_ROWS // 4))
+            self._histories = [jax.tree.map(lambda leaf: leaf[keep], whole)]
+            self._rows, self._stride = keep.sum(), 2 * self._stride
+
+    def history(self) -> Info:
+        if self._last is None:
+            return Info(np.empty(0), np.empty(0, np.int64), {})
+        whole = _join(self._histories)
+        return whole if whole.evaluations[-1] == self._last.evaluations[0] else _join([whole, self._last])
+
+    def optima(self) -> Optima:
+        return _join(self._optima)
+
+    def coordinates(self, values: np.ndarray) -> np.ndarray:
+        """In float64 on the host, whatever JAX's precision is by now."""
+        log = self._domain.log
+        return np.where(log, np.log(np.where(log, values, 1), dtype=float), values) / self._domain.unit
+
+    def _without_repeats(self, optima: Optima) -> Optima:
+        """The best optima, one to each cell of a fine grid."""
+        order = np.argsort(optima.score, kind="stable")
+        cells = np.round(self.coordinates(optima.values[order]) * 256) + 0.0
+        firsts = {cell.tobytes(): index for index, cell in reversed(list(enumerate(cells)))}
+        keep = order[sorted(firsts.values())[: self._room]]
+        return Optima(optima.values[keep], optima.score[keep])
+
+    def apart(self, values: np.ndarray, others: np.ndarray, distance: float) -> np.ndarray:
+        """Which rows of `others` differ from a point by more than `distance` of a range, or in a discrete variable."""
+        far = np.abs(self.coordinates(others) - self.coordinates(values)) > distance
+        return np.where(self._domain.discrete, others != values, far).any(axis=1)

@@ -1,0 +1,202 @@
+"""Runs a search on a plain Python objective: the same ticks, from a loop, with one jitted call for each."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from memejax.core import driver, random
+from memejax.core.algorithm import Algorithm, Task, Wrapper
+from memejax.core.ask_tell import Query, ask, tell_in_turn
+from memejax.core.driver import State
+from memejax.core.objective import standardise
+from memejax.core.outcome import Outcome
+from memejax.core.plan import Plan, Update, focus_on
+from memejax.core.problem import Evaluation, Problem
+from memejax.core.pytree import Struct
+from memejax.frontends.packing import Packing, pack
+from memejax.frontends.runner import Milestone, Stretch
+
+
+class _WatchedState(Struct):
+    inner: Any
+    milestone: Milestone
+
+
+class _Watched(Wrapper):
+    """Keeps each generation's milestone, since `ask` runs on past the generation's end."""
+
+    algorithm: Algorithm
+    problem: Problem
+
+    @property
+    def inner(self) -> Algorithm:
+        return self.algorithm
+
+    def _watch(self, inner: Any) -> _WatchedState:
+        return _WatchedState(inner, Milestone.of(self.algorithm, self.problem, inner))
+
+    def init(self, task: Task, key: Array, start: Array) -> _WatchedState:
+        return self._watch(self.algorithm.init(task, key, start))
+
+    def plan(self, task: Task) -> Plan:
+        return (*focus_on("inner", self.algorithm.plan(task)), Update(lambda state, key: self._watch(state.inner)))
+
+
+def _view(watched: _Watched, state: State, query: Query) -> tuple[Any, ...]:
+    """What the loop reads at each tick. The head is fixed, so that it can be read without unpacking."""
+    milestone = state.search.milestone
+    head = (state.generation, state.done, state.best.aux, milestone.converged)
+    return head, query.live, query.values, Stretch(state.best.value, state.evaluations, milestone)
+
+
+@jax.jit(static_argnums=0)
+def _tick(packing: Packing, packed: Array, results: Array) -> tuple[Array, Array]:
+    """Tell and ask again. A row of `results` is: heard, the call's number, value, constraints, residuals."""
+    watched, state, query = packing.unpack(packed)
+    problem = watched.problem
+    outcome = Packing.of(problem.outputs.replace(aux=None)).unpack(results[:, 2:]).replace(aux=results[:, 1])
+    heard = query.replace(live=results[:, 0] > 0)
+    state = lax.cond(
+        query.id >= 0, lambda: tell_in_turn(watched, problem, state, heard, Evaluation(outcome)), lambda: state
+    )
+    query, state = ask(watched, problem, state)
+    return pack((watched, state, query)), pack(_view(watched, state, query))
+
+
+@jax.jit
+def _random_values(problem: Problem, words: Array) -> Array:
+    return problem.domain.decode(problem.domain.sample(random.from_words(words), 1))[0]
+
+
+def _float64() -> Any:
+    """Entered around each of our own calls, so that an objective which uses JAX keeps its caller's setting."""
+    return jax.enable_x64(True)
+
+
+class PythonRunner:
+    """Building one evaluates the first point, which shows what the objective returns."""
+
+    def __init__(
+        self, fun: Callable[..., Any], space: Any, args: tuple, x0: Any, rng: np.random.Generator, **settings: Any
+    ) -> None:
+        with _float64():
+            problem = Problem(None, space, x0=x0, **settings)
+            words = rng.integers(2**32, size=2, dtype=np.uint32)
+            start = np.asarray(_random_values(problem, words) if x0 is None else problem.start)
+        extra = (rng, *args) if problem.noisy else args
+        self._call = lambda values: fun(problem.layout.to_python(values), *extra)
+        started = time.perf_counter()
+        self._first: Outcome | None = standardise(self._call(start), np)
+        self.seconds = time.perf_counter() - started
+        # The aux stays on the host, where it can be anything. The device holds the number of its call.
+        returns = self._first.replace(aux=0.0)
+        with _float64():
+            self.problem = Problem(None, space, x0=problem.layout.to_python(start), returns=returns, **settings)
+        self._shapes = jax.tree.map(np.shape, vars(returns.replace(aux=None)))
+        self._calls = 0
+        self._auxes: dict[float, Any] = {}
+
+    def begin(self, algorithm: Algorithm, key: Any, max_evals: int | None, target: float | None) -> None:
+        self._goal = -np.inf if target is None or self.problem.noisy else self.problem.sign * target
+        watched = _Watched(algorithm, self.problem)
+        with _float64():
+            self._load(watched, driver.init(watched, self.problem, key, max_evals, target))
+
+    def restart(self, algorithm: Algorithm) -> None:
+        watched = _Watched(algorithm, self.problem)
+        with _float64():
+            self._load(watched, driver.restart(watched, self.problem, self._state()))
+
+    def _load(self, watched: _Watched, state: State) -> None:
+        """Pack a new search and ask for its first points, off the clock."""
+        shapes = ask.eval_shape(watched, self.problem, state)[0]
+        unasked = jax.tree.map(lambda leaf: np.full(leaf.shape, -1).astype(leaf.dtype), shapes)
+        self._packing = Packing.of((watched, state, unasked))
+        self._stretch_packing = Packing.of(_view(watched, state, unasked)[-1])
+        self._lanes = len(unasked.live)
+        self._columns = 2 + sum(leaf.size for leaf in jax.tree.leaves(self.problem.outputs.replace(aux=None)))
+        self._now = (jnp.asarray(pack((watched, state, unasked), np)), None, self._blank_results())
+        self._tell()
+
+    def _blank_results(self) -> np.ndarray:
+        return np.zeros((self._lanes, self._columns))
+
+    def _tell(self) -> None:
+        packed, _, results = self._now
+        with _float64():
+            packed, view = _tick(self._packing, packed, results)
+        # One assignment, so that Ctrl-C can neither lose results nor tell them twice.
+        self._now = (packed, np.asarray(view), self._blank_results())
+        if self._auxes:
+            best = self._view[2]
+            self._auxes = {best: self._auxes.get(best)}
+
+    @property
+    def _view(self) -> Any:
+        return self._now[1]
+
+    def _evaluate(self, deadline: float) -> None:
+        """Fill in the results of the open query, stopping early at the target or the deadline."""
+        lanes, results, sign = self._lanes, self._now[2], self.problem.sign
+        points = self._view[4 + lanes : 4 + lanes * (1 + self.problem.domain.size)].reshape(lanes, -1)
+        for lane in self._view[4 : 4 + lanes].nonzero()[0].tolist():
+            returned, self._first = self._call(points[lane]) if self._first is None else self._first, None
+            self._calls += 1
+            if isinstance(returned, float) and self._columns == 3:
+                results[lane], value = (1, self._calls, returned), returned
+            else:
+                value = self._enter(returned, results[lane])
+            if -np.inf < sign * value <= self._goal or time.perf_counter() > deadline:
+                break
+
+    def _enter(self, returned: Any, row: np.ndarray) -> float:
+        """Write an outcome into its row. Gives its value, or NaN if it is infeasible."""
+        outcome = standardise(returned, np)
+        numbers = outcome.replace(aux=None)
+        if not np.isfinite(outcome.value):
+            row[2:] = np.nan
+        elif (shapes := jax.tree.map(np.shape, vars(numbers))) == self._shapes:
+            row[2:] = pack(numbers, np)
+        else:
+            raise ValueError(f"the objective's first outcome had the shapes {self._shapes}, but a later one {shapes}")
+        if outcome.aux is not None:
+            self._auxes[self._calls] = outcome.aux
+        row[:2] = 1, self._calls
+        return outcome.value if outcome.constraints is None or (outcome.constraints <= 0).all() else np.nan
+
+    def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
+        started = time.perf_counter()
+        deadline += started - self.seconds
+        tail = 4 + self._lanes * (1 + self.problem.domain.size)
+        rows: list[np.ndarray] = []
+        while True:
+            generation = self._view[0]
+            self._evaluate(deadline)
+            self._tell()
+            ended, (done, _, converged) = self._view[0] != generation, self._view[1:4]
+            over = done or time.perf_counter() > deadline
+            if ended or over:
+                rows.append(self._view[tail:].copy())
+            if over or (ended and (converged or len(rows) >= generations or self._calls >= pause_at)):
+                break
+        stretch = self._stretch_packing.unpack(np.stack(rows))
+        self.seconds += time.perf_counter() - started
+        return stretch.replace(evaluations=np.asarray(stretch.evaluations))
+
+    @property
+    def done(self) -> bool:
+        return bool(self._view[1])
+
+    def _state(self) -> State:
+        return self._packing.unpack(np.asarray(self._now[0]))[1]
+
+    def snapshot(self) -> tuple[State, Any]:
+        if self._now[2][:, 0].any():
+            self._tell()
+        state = self._state()
+        return state.replace(search=state.search.inner), self._auxes.get(self._view[2])

@@ -1,0 +1,241 @@
+"""`Memetic`: an evolver whose individuals are refined by local searches, which a selector chooses."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population, Refined, Task, Wrapper
+from memejax.core.checks import require_instance, require_one_of, require_range, require_size
+from memejax.core.outcome import worst
+from memejax.core.plan import Loop, Plan, Update, focus_on
+from memejax.core.pytree import Struct, repeat, rows, select, static
+from memejax.evolvers.ga import GA
+from memejax.memetic.lanes import Lanes, group_loops, merit
+from memejax.memetic.meme import Meme
+from memejax.memetic.memes import applicable
+from memejax.memetic.selector import NO_MEME, Candidates, Experience, Selector
+from memejax.memetic.selectors import Roulette
+
+_MOST_ROUNDS = 2**20
+
+
+class MemeticState(Struct):
+    """The evolver's state, the selector's memory, and the searches under way.
+
+    Attributes:
+        chains: Each lane's chain of memes with its results so far. `link` is the place in it that is running.
+        origins: Where each lane's individual began, and `slots` its row in the population.
+        usage: The evaluations of the memes that ended a turn in this generation, and `picks` how many turns.
+        optimum: The best point at which a search ended in this generation.
+    """
+
+    inner: Any
+    memory: Any
+    lanes: Lanes
+    chains: Experience
+    link: Array
+    origins: Array
+    slots: Array
+    usage: Array
+    picks: Array
+    optimum: Population
+
+
+class Memetic(Wrapper):
+    """An evolver with local searches, which learns which of them pays.
+
+    A generation is the evolver's own, then about `lanes * depth` evaluations of local search. Each lane applies one
+    meme to one individual for `depth` evaluations. Then the selector hears the result and picks again. The lane
+    keeps its individual, and each meme what it has learned, until the search has converged or has no hope.
+
+    Args:
+        evolver: Any algorithm; a `GA` if left out.
+        memes: The pool; every meme that applies if left out.
+        selector: How memes are chosen; `Roulette` if left out.
+        learning: "lamarckian" writes refined points back. "baldwinian" gives their scores to the starts instead.
+        refine: Who is refined: the best share of the population that starts are drawn from. 0 is only the best.
+        depth: The evaluations of one turn of a meme. By default it grows with the dimension.
+        lanes: How many searches run at once. By default it follows the evolver's population.
+        patience: A search that trails the best is dropped when, at its recent pace, catching up would take more than
+            this many of its meme's windows.
+    """
+
+    evolver: Algorithm
+    memes: tuple[Meme, ...] | None
+    selector: Selector
+    refine: Any
+    depth: Any
+    patience: Any
+    learning: str = static()
+    lanes: int | None = static()
+
+    def __init__(
+        self,
+        evolver: Algorithm | None = None,
+        memes: Sequence[Meme] | None = None,
+        selector: Selector | None = None,
+        learning: Literal["lamarckian", "baldwinian"] = "lamarckian",
+        refine: float = 0.0,
+        depth: int | None = None,
+        lanes: int | None = None,
+        patience: float = 20.0,
+    ) -> None:
+        evolver, selector = GA() if evolver is None else evolver, Roulette() if selector is None else selector
+        require_instance("evolver", evolver, Algorithm, "mj.DE()")
+        require_instance("selector", selector, Selector, "mj.selectors.Roulette()")
+        if memes is not None:
+            memes = (memes,) if isinstance(memes, Meme) else tuple(memes)
+            require_size("the number of memes", len(memes))
+            for meme in memes:
+                require_instance("each meme", meme, Meme, "mj.memes.LBFGS()")
+        require_one_of("learning", learning, ("lamarckian", "baldwinian"))
+        require_range("refine", refine, 0, 1)
+        require_range("depth", depth, 1, 2**24)
+        require_range("patience", patience, 1, math.inf)
+        require_size("lanes", lanes)
+        self._set(evolver=evolver, memes=memes, selector=selector, learning=learning)
+        self._set(refine=refine, depth=depth, lanes=lanes, patience=patience)
+
+    @property
+    def inner(self) -> Algorithm:
+        return self.evolver
+
+    def pool(self, task: Task) -> tuple[Meme, ...]:
+        """The memes in use on a task."""
+        if self.memes is None:
+            return applicable(task)
+        # A meme that cannot run is left out, so that one pool serves problems with and without gradients.
+        usable = tuple(meme for meme in self.memes if meme.applies(task))
+        if not usable:
+            raise ValueError(
+                f"none of the memes ({', '.join(meme.name for meme in self.memes)}) applies to this problem: "
+                "each needs gradients, residuals or a kind of variable that it does not have"
+            )
+        return usable
+
+    def _depth(self, task: Task) -> Any:
+        return 10 * task.domain.size + 20 if self.depth is None else self.depth
+
+    def init(self, task: Task, key: Array, start: Array) -> MemeticState:
+        memes = self.pool(task)
+        inner = self.evolver.init(task, key, start)
+        count = self.lanes or self.evolver.lanes_beside(task, inner)
+        points = repeat(start, count)
+        no, zero = jnp.zeros(count, bool), jnp.zeros(count, jnp.int32)
+        results = jnp.zeros((count, self.selector.chain_length), float)
+        chains = Experience(no, no, jnp.full(results.shape, NO_MEME, jnp.int32), points, results, results, results)
+        tally = jnp.zeros(len(memes), jnp.int32)
+        memory, lanes = self.selector.init(task, len(memes)), Lanes.idle(task, memes, points)
+        nothing = Population(start, task.unheard())
+        return MemeticState(inner, memory, lanes, chains, zero, points, zero, tally, tally, nothing)
+
+    def plan(self, task: Task) -> Plan:
+        memes, depth = self.pool(task), self._depth(task)
+
+        def begin(state: MemeticState, key: Array) -> MemeticState:
+            tally = jnp.zeros_like(state.usage)
+            return state.replace(usage=tally, picks=tally, optimum=state.optimum.only(jnp.bool(False)))
+
+        def has_budget(state: MemeticState) -> Array:
+            return state.usage.sum().astype(float) < rows(state.link) * jnp.asarray(depth, float)
+
+        # Results go to the evolver before its next generation, and lanes are refilled only after it.
+        refill = Update(lambda state, key: self._refill(task, state, key))
+        harvest = Update(lambda state, key: self._harvest(task, state, key))
+        turns = focus_on("lanes", group_loops(task, memes, depth, self.patience))
+        evolve = focus_on("inner", self.evolver.plan_beside_memes(task))
+        one_round = (refill, *turns, harvest)
+        # With nothing to do between rounds, one is enough for a generation.
+        return (Update(begin), *evolve, *((Loop(has_budget, one_round, _MOST_ROUNDS),) if evolve else one_round))
+
+    def _harvest(self, task: Task, state: MemeticState, key: Array) -> MemeticState:
+        """Book the memes that have stopped, and pass on the results of the chains that have ended."""
+        lanes, chains, memes = state.lanes, state.chains, len(state.usage)
+        stopped = ~lanes.running
+        places = jnp.arange(chains.chain.shape[1], dtype=jnp.int32)[None]
+        current = stopped[:, None] & (places == state.link[:, None])
+        before = merit(lanes.first, lanes.first)
+        after = jnp.where(before < worst(), jnp.minimum(merit(lanes.best.score, lanes.first), before), before)
+        following = jnp.where(places == state.link[:, None] + 1, chains.chain, NO_MEME).max(axis=1)
+        ended = stopped & (following == NO_MEME)
+        chains = chains.replace(
+            valid=ended,
+            before=jnp.where(current, before[:, None], chains.before),
+            after=jnp.where(current, after[:, None], chains.after),
+            cost=jnp.where(current, lanes.spent[:, None].astype(float), chains.cost),
+        )
+        ran = stopped[:, None] & (lanes.meme[:, None] == jnp.arange(memes, dtype=jnp.int32)[None])
+        final = ended & lanes.exhausted
+        learned = lanes.best if self.learning == "lamarckian" else lanes.best.replace(points=state.origins)
+        optimum = lanes.best.only(final).best()
+        return state.replace(
+            inner=self.evolver.absorb(task, state.inner, Refined(learned.only(ended), state.slots, final), key),
+            memory=self.selector.learn(task, memes, state.memory, chains),
+            lanes=lanes.replace(known=jnp.where(ran, ~lanes.exhausted[:, None], lanes.known)),
+            chains=chains,
+            usage=state.usage + jnp.where(ran, lanes.spent[:, None], 0).sum(axis=0, dtype=jnp.int32),
+            picks=state.picks + ran.sum(axis=0, dtype=jnp.int32),
+            optimum=select(optimum.score.beats(state.optimum.score), optimum, state.optimum),
+        )
+
+    def _refill(self, task: Task, state: MemeticState, key: Array) -> MemeticState:
+        """Give each stopped lane its next meme: the next in its chain, or the first of a new chain."""
+        lanes, chains = state.lanes, state.chains
+        start_key, choice_key = random.split(key)
+        stopped = ~lanes.running
+        ended = stopped & (chains.valid | (chains.chain[:, 0] == NO_MEME))
+        fresh = ended & lanes.exhausted
+        starts = self.evolver.starts(task, state.inner, start_key, rows(stopped), self.refine)
+        radius = jnp.where(fresh, jnp.clip(starts.radius, jnp.finfo(lanes.radius.dtype).eps ** 0.5, None), lanes.radius)
+        parents = select(fresh, starts.parents, lanes.best)
+        candidates = Candidates(parents, fresh, radius, self.population(task, state))
+        pick = self.selector.choose(task, len(state.usage), state.memory, candidates, choice_key)
+
+        # A new individual's score is measured again, since it may have been varied or may be Baldwinian.
+        best = select(fresh, Population(pick.points, task.unheard(rows(stopped))), lanes.best)
+        blank = jnp.zeros_like(chains.cost)
+        chains = select(ended, Experience(~ended, fresh, pick.chain, best.points, blank, blank, blank), chains)
+        link = jnp.where(ended, 0, state.link + stopped)
+        meme = jnp.take_along_axis(chains.chain, link[:, None], axis=1, mode="clip")[:, 0]
+        lanes = lanes.replace(
+            best=best,
+            first=select(stopped, best.score, lanes.first),
+            meme=meme,
+            known=lanes.known & ~fresh[:, None],
+            entering=lanes.entering | (stopped & (lanes.exhausted | (meme != lanes.meme))),
+            running=jnp.ones_like(stopped),
+            exhausted=jnp.zeros_like(stopped),
+            spent=jnp.where(stopped, 0, lanes.spent),
+            mark=select(stopped, best.score, lanes.mark),
+            marked=jnp.where(stopped, 0, lanes.marked),
+            radius=radius,
+            goal=repeat(starts.goal, rows(stopped)),
+            record=repeat(starts.record, rows(stopped)),
+            tolerance=repeat(starts.tolerance, rows(stopped)),
+        )
+        origins, slots = select(fresh, (best.points, starts.slots), (state.origins, state.slots))
+        return state.replace(lanes=lanes, chains=chains, link=link, origins=origins, slots=slots)
+
+    def converged(self, task: Task, state: MemeticState) -> Array:
+        """The evolver has converged, and the leading search has too."""
+        lanes = state.lanes
+        leading = ~lanes.exhausted & ~lanes.record.beats(lanes.best.score) & lanes.best.score.beats(lanes.first)
+        return self.evolver.converged(task, state.inner) & ~leading.any()
+
+    def optimum(self, task: Task, state: MemeticState) -> Population:
+        return state.optimum
+
+    def report(self, task: Task, state: MemeticState) -> dict[str, Any]:
+        names = [meme.name for meme in self.pool(task)]
+        labels = [name if names.count(name) == 1 else f"{name} {index}" for index, name in enumerate(names)]
+        return self.evolver.report(task, state.inner) | {
+            "meme_evaluations": dict(zip(labels, state.usage, strict=True)),
+            "meme_picks": dict(zip(labels, state.picks, strict=True)),
+        }
+
+    def resized(self, task: Task, factor: float) -> Self:
+        return self.replace(evolver=self.evolver.resized(task, factor))

@@ -1,0 +1,53 @@
+"""L-BFGS, on optax's two-loop recursion."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from memejax.core.checks import require_size
+from memejax.core.pytree import Struct, static
+from memejax.memetic.memes.descent import Descent, Secant
+
+
+class Pairs(Struct):
+    """The last steps, their changes in the gradient and the reciprocals of their products; oldest first."""
+
+    steps: Array
+    changes: Array
+    weights: Array
+
+
+class LBFGS(Descent):
+    """Limited-memory BFGS (Liu and Nocedal 1989). It needs gradients, and its cost is linear in the dimension.
+
+    Args:
+        memory: How many steps the model of the curvature is built from.
+    """
+
+    memory: int = static(default=6)
+
+    def __post_init__(self) -> None:
+        require_size("memory", self.memory, 2)
+
+    def blank(self, point: Array) -> Pairs:
+        empty = jnp.zeros((self.memory, *point.shape), float)
+        return Pairs(empty, empty, jnp.zeros(self.memory, float))
+
+    def precondition(self, curvature: Pairs, secant: Secant, gradient: Array) -> tuple[Pairs, Array]:
+        import optax  # here, since it would add a quarter to the time that `import memejax` takes
+
+        # optax writes the new pair at a rotating index, which would be a scatter across lanes. With its count held
+        # at 1 it writes row 0, so the rows are rotated here instead. Without a new pair, the last is written again.
+        def rotated(old: Array) -> Array:
+            return jnp.where(secant.usable, old, jnp.roll(old, 1, axis=0))
+
+        changes = curvature.changes * secant.rescale
+        weights = jnp.where(secant.first, 0, curvature.weights / secant.rescale)
+        step = jnp.where(secant.usable, secant.step, curvature.steps[-1])
+        change = jnp.where(secant.usable, secant.change, changes[-1])
+        state = optax.ScaleByLBFGSState(
+            np.int32(1), jnp.zeros_like(step), gradient - change, *map(rotated, (curvature.steps, changes, weights))
+        )
+        newton, state = optax.scale_by_lbfgs(self.memory).update(gradient, state, step)
+        memory = (state.diff_params_memory, state.diff_updates_memory, state.weights_memory)
+        return Pairs(*(jnp.roll(rows, -1, axis=0) for rows in memory)), newton
