@@ -171,7 +171,7 @@ class Memetic(Wrapper):
         ran = stopped[:, None] & (lanes.meme[:, None] == jnp.arange(memes, dtype=jnp.int32)[None])
         final = ended & lanes.exhausted
         learned = lanes.best if self.learning == "lamarckian" else lanes.best.replace(points=state.origins)
-        optimum = lanes.best.only(final).best()
+        optimum = lanes.best.only(final & lanes.settled).best()
         return state.replace(
             inner=self.evolver.absorb(task, state.inner, Refined(learned.only(ended), state.slots, final), key),
             memory=self.selector.learn(task, memes, state.memory, chains),

@@ -17,6 +17,8 @@ from memejax.memetic.meme import Feedback, Meme
 
 # A group of memes hands the turn to the next after this many ticks, even if none of its lanes has stopped.
 _MOST_TICKS = 64
+# A search has settled if its last window gained less than this share of its distance from the record.
+_STILL = 1e-4
 
 
 class Lanes(Struct):
@@ -29,6 +31,7 @@ class Lanes(Struct):
         known: Which memes have an unfinished state for this individual.
         entering: The meme has just taken over, and its state has yet to be set up.
         running: False once the meme has spent its depth or is `exhausted`: converged, or without hope.
+        settled: It is exhausted at a local optimum, rather than on its way to one.
         spent: The evaluations of the current meme; `mark` and `marked` are the score and count at the last review.
         goal: The score that the search must come near to be of use. `record` is the score to beat for the best.
         tolerance: Progress that is too small to go on for, unless the search is ahead of the record.
@@ -42,6 +45,7 @@ class Lanes(Struct):
     entering: Array
     running: Array
     exhausted: Array
+    settled: Array
     spent: Array
     mark: Score
     marked: Array
@@ -60,9 +64,10 @@ class Lanes(Struct):
         states = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tuple(shapes))
         known = jnp.zeros((count, len(memes)), bool)
         best = Population(points, nothing)
-        return cls(
-            best, nothing, zero, states, known, no, no, ~no, zero, nothing, zero, radius, nothing, nothing, radius
-        )
+        scores = dict.fromkeys(("first", "mark", "goal", "record"), nothing)
+        counts = dict.fromkeys(("meme", "spent", "marked"), zero)
+        flags = {"entering": no, "running": no, "exhausted": ~no, "settled": no}
+        return cls(best=best, states=states, known=known, radius=radius, tolerance=radius, **scores, **counts, **flags)
 
 
 def merit(score: Score, first: Score) -> Array:
@@ -139,22 +144,25 @@ class Group:
         spent = lanes.spent + cost
         mark = select(opening, first, lanes.mark)
         review = active & (spent - lanes.marked >= window)
-        exhausted = lanes.exhausted | converged | (review & self._is_hopeless(lanes, best.score, mark))
+        pace = best.score.gain_over(mark)
+        exhausted = lanes.exhausted | converged | (review & self._is_hopeless(lanes, best.score, pace))
+        still = review & (pace <= _STILL * jnp.abs(lanes.record.gain_over(best.score))) & ~lanes.record.failed
         return lanes.replace(
             best=best,
             first=first,
             states=tuple(states),
             running=lanes.running & ~exhausted & (spent < self.depth),
             exhausted=exhausted,
+            settled=jnp.where(active, converged | still, lanes.settled),
             spent=spent,
             mark=select(review, best.score, mark),
             marked=jnp.where(review, spent, lanes.marked),
         )
 
-    def _is_hopeless(self, lanes: Lanes, score: Score, mark: Score) -> Array:
+    def _is_hopeless(self, lanes: Lanes, score: Score, pace: Array) -> Array:
         """Whether, at its recent pace, a search that does not lead would take too long to matter."""
         enough = jnp.maximum(lanes.goal.gain_over(score) / self.patience, lanes.tolerance)
-        return (score.gain_over(lanes.record) <= lanes.tolerance) & (score.gain_over(mark) <= enough)
+        return (score.gain_over(lanes.record) <= lanes.tolerance) & (pace <= enough)
 
 
 def group_loops(task: Task, memes: Sequence[Meme], depth: Any, patience: Any) -> tuple[Loop, ...]:
