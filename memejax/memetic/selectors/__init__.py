@@ -1,6 +1,25 @@
-"""Ways of choosing a meme."""
+"""Ways of choosing a meme, and the kernels that they stand on."""
 
-from memejax.memetic.selector import Candidates, Experience, Pick, Selector
+from memejax.core.random import roulette
+from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick, Selector
+from memejax.memetic.selectors.evolvability import Evolvability
+from memejax.memetic.selectors.lookup import nearest
+from memejax.memetic.selectors.memeplex import Memeplex
+from memejax.memetic.selectors.neighbors import Neighbors
+from memejax.memetic.selectors.roulette_wheel import Roulette
 from memejax.memetic.selectors.uniform import Uniform
 
-Roulette = Uniform
+__all__ = [
+    "NO_MEME",
+    "Candidates",
+    "Evolvability",
+    "Experience",
+    "Memeplex",
+    "Neighbors",
+    "Pick",
+    "Roulette",
+    "Selector",
+    "Uniform",
+    "nearest",
+    "roulette",
+]
