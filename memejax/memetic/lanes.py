@@ -17,8 +17,8 @@ from memejax.memetic.meme import Feedback, Meme
 
 # A group of memes hands the turn to the next after this many ticks, even if none of its lanes has stopped.
 _MOST_TICKS = 64
-# A search has settled if its last window gained less than this share of its distance from the record.
-_STILL = 1e-4
+# A search is nearly at its optimum if its last window gained less than this share of its distance from the record.
+_NEARLY_THERE = 1e-3
 
 
 class Lanes(Struct):
@@ -31,7 +31,7 @@ class Lanes(Struct):
         known: Which memes have an unfinished state for this individual.
         entering: The meme has just taken over, and its state has yet to be set up.
         running: False once the meme has spent its depth or is `exhausted`: converged, or without hope.
-        settled: It is exhausted at a local optimum, rather than on its way to one.
+        settled: It is exhausted because its meme has converged.
         spent: The evaluations of the current meme; `mark` and `marked` are the score and count at the last review.
         goal: The score that the search must come near to be of use. `record` is the score to beat for the best.
         tolerance: Progress that is too small to go on for, unless the search is ahead of the record.
@@ -134,26 +134,29 @@ class Group:
         feedback = Feedback(jax.vmap(merit)(reply.score, first), reply.gradient, reply.residuals, reply.jacobian)
 
         states, converged, window = list(lanes.states), jnp.zeros_like(active), jnp.zeros_like(cost)
+        superlinear = converged
         for index, meme in self.memes.items():
             heard = jax.vmap(meme.hear, (None, 0, 0, 0))(self.task, states[index], points, feedback)
             own = active & (lanes.meme == index)
             states[index] = select(own, heard, states[index])
             converged |= own & heard.done
+            superlinear |= own & meme.superlinear
             window = jnp.where(own, meme.window(self.task), window)
 
         spent = lanes.spent + cost
         mark = select(opening, first, lanes.mark)
         review = active & (spent - lanes.marked >= window)
         pace = best.score.gain_over(mark)
-        exhausted = lanes.exhausted | converged | (review & self._is_hopeless(lanes, best.score, pace))
-        still = review & (pace <= _STILL * jnp.abs(lanes.record.gain_over(best.score))) & ~lanes.record.failed
+        # Finishing costs such a search little, and gives `solutions` an exact optimum.
+        finishing = superlinear & (pace > 0) & (pace < _NEARLY_THERE * lanes.record.gain_over(best.score))
+        exhausted = lanes.exhausted | converged | (review & ~finishing & self._is_hopeless(lanes, best.score, pace))
         return lanes.replace(
             best=best,
             first=first,
             states=tuple(states),
             running=lanes.running & ~exhausted & (spent < self.depth),
             exhausted=exhausted,
-            settled=jnp.where(active, converged | still, lanes.settled),
+            settled=jnp.where(active, converged, lanes.settled),
             spent=spent,
             mark=select(review, best.score, mark),
             marked=jnp.where(review, spent, lanes.marked),

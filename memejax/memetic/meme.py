@@ -34,6 +34,11 @@ class Meme(Struct):
     def name(self) -> str:
         return type(self).__name__
 
+    @property
+    def superlinear(self) -> bool:
+        """Whether it needs only a few more steps once it is close to an optimum."""
+        return False
+
     def applies(self, task: Task) -> bool:
         """Whether the meme can work on this kind of problem."""
         return True

@@ -64,6 +64,10 @@ class Descent(Meme):
         """Update the model with the secant if it is usable, and multiply the gradient by it."""
         raise NotImplementedError
 
+    @property
+    def superlinear(self) -> bool:
+        return True
+
     def applies(self, task: Task) -> bool:
         return task.gradients
 
