@@ -1,5 +1,8 @@
 """Evolutionary and memetic search in JAX."""
 
+import importlib
+from types import ModuleType
+
 from memejax import problems
 from memejax.composites.islands import Islands
 from memejax.composites.portfolio import Portfolio
@@ -62,3 +65,10 @@ __all__ = [
     "step",
     "tell",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`mj.plot` is imported on first use, since Matplotlib is slow to load."""
+    if name == "plot":
+        return importlib.import_module("memejax.plot")
+    raise AttributeError(f"module 'memejax' has no attribute {name!r}")

@@ -10,3 +10,17 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA compiles something."""
+    events = []
+
+    def listen(event, duration, **details):
+        if "backend_compile" in event:
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

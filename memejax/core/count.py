@@ -61,5 +61,8 @@ class Count(Struct):
     def __lt__(self, other: Any) -> Any:
         return np.asarray(self) < np.asarray(other)
 
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else repr(self)
+
     def __repr__(self) -> str:
         return "Count(traced)" if is_traced(self) else str(np.asarray(self))

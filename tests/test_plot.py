@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import memejax as mj
+
+
+def history(details):
+    return mj.Info(np.array([np.inf, 1e3, 3.0, 2.001]), np.array([10, 20, 30, 40]), details)
+
+
+def test_convergence_draws_the_finite_gaps_on_a_log_scale():
+    axes = mj.plot.convergence(history({}), Figure().add_subplot(), optimum=2.0)
+    np.testing.assert_allclose(axes.lines[0].get_xydata(), [[20, 998], [30, 1], [40, 0.001]])
+    assert axes.get_yscale() == "log"
+
+
+def test_memes_draws_each_share_over_time():
+    usage = {"early": np.array([9, 9, 1, 1]), "late": np.array([1, 1, 9, 9])}
+    axes = mj.plot.memes(history({"meme_evaluations": usage}), Figure().add_subplot(), bins=8)
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["early", "late"]
+    early = axes.collections[0].get_paths()[0]
+    assert early.contains_points([(12, 0.85), (12, 0.95), (38, 0.05), (38, 0.15)]).tolist() == [True, False] * 2
+    with pytest.raises(ValueError, match="no memes"):
+        mj.plot.memes(history({}))
+
+
+def test_cluster_joins_only_neighbours():
+    axes = mj.plot.cluster([0, 0, 0, 1.1, 0, 0, 2.2, 0, 0], Figure().add_subplot(projection="3d"))
+    assert len(axes.lines) == 2
