@@ -2,9 +2,41 @@
 
 from memejax.core.algorithm import Task
 from memejax.memetic.meme import Meme
+from memejax.memetic.memes.adam import Adam
+from memejax.memetic.memes.bfgs import BFGS
+from memejax.memetic.memes.bit_climber import BitClimber
+from memejax.memetic.memes.coordinate import Coordinate
+from memejax.memetic.memes.integer_climber import IntegerClimber
 from memejax.memetic.memes.lbfgs import LBFGS
+from memejax.memetic.memes.levenberg_marquardt import LevenbergMarquardt
+from memejax.memetic.memes.nelder_mead import NelderMead
+from memejax.memetic.memes.quasi_newton import QuasiNewton
+from memejax.memetic.memes.solis_wets import SolisWets
+
+# Above these dimensions a dense matrix costs more time than it saves evaluations.
+_MOST_FOR_BFGS = 32
+_MOST_FOR_SIMPLEX = 64
+_MOST_FOR_JACOBIAN = 256
+
+
+def descent_for(task: Task) -> Meme:
+    """The quasi-Newton meme that suits the task's size and whether it has gradients."""
+    if not task.gradients:
+        return QuasiNewton()
+    return BFGS() if task.domain.size <= _MOST_FOR_BFGS else LBFGS()
 
 
 def applicable(task: Task) -> tuple[Meme, ...]:
-    """Every meme that applies to the task."""
-    return tuple(meme for meme in (LBFGS(),) if meme.applies(task))
+    """Every meme that applies to the task and is affordable at its size. There is always one."""
+    size = task.domain.size
+    memes = [
+        *([LevenbergMarquardt()] if size <= _MOST_FOR_JACOBIAN else []),
+        descent_for(task),
+        Adam(),
+        Coordinate(),
+        *([NelderMead()] if size <= _MOST_FOR_SIMPLEX else []),
+        SolisWets(),
+        BitClimber(),
+        IntegerClimber(),
+    ]
+    return tuple(meme for meme in memes if meme.applies(task))

@@ -1,0 +1,37 @@
+"""A meme that leaves the work to another, chosen to suit the task."""
+
+from typing import Any
+
+from jax import Array
+
+from memejax.core.algorithm import Task
+from memejax.core.plan import Needs
+from memejax.memetic.meme import Feedback, Meme
+
+
+class Delegating(Meme):
+    """Passes the whole protocol, bar `applies`, on to `delegate(task)`."""
+
+    def delegate(self, task: Task) -> Meme:
+        raise NotImplementedError
+
+    def needs(self, task: Task) -> Needs:
+        return self.delegate(task).needs(task)
+
+    def width(self, task: Task) -> int:
+        return self.delegate(task).width(task)
+
+    def window(self, task: Task) -> int:
+        return self.delegate(task).window(task)
+
+    def init(self, task: Task, point: Array, radius: Array) -> Any:
+        return self.delegate(task).init(task, point, radius)
+
+    def resume(self, task: Task, state: Any, point: Array, radius: Array) -> Any:
+        return self.delegate(task).resume(task, state, point, radius)
+
+    def propose(self, task: Task, state: Any, key: Array) -> tuple[Array, Array]:
+        return self.delegate(task).propose(task, state, key)
+
+    def hear(self, task: Task, state: Any, points: Array, feedback: Feedback) -> Any:
+        return self.delegate(task).hear(task, state, points, feedback)

@@ -1,0 +1,38 @@
+"""BFGS without gradients."""
+
+from memejax.core.algorithm import Task
+from memejax.core.checks import require_size
+from memejax.core.pytree import static
+from memejax.memetic.meme import Meme
+from memejax.memetic.memes.bfgs import BFGS
+from memejax.memetic.memes.delegating import Delegating
+from memejax.memetic.memes.differences import FiniteDifferences
+from memejax.memetic.memes.lbfgs import LBFGS
+
+# A stencil already holds a number for each pair of variables, so a dense model pays for longer than with gradients.
+_MOST_DENSE = 128
+
+
+class QuasiNewton(Delegating):
+    """`BFGS`, or `LBFGS` above 128 variables, on finite differences. A step costs about one evaluation a variable.
+
+    It suits smooth functions, however ill-conditioned. See `FiniteDifferences` for how it keeps its accuracy.
+
+    Args:
+        batch: The most points of a stencil that are asked for at once.
+    """
+
+    batch: int = static(default=64)
+
+    def __post_init__(self) -> None:
+        require_size("batch", self.batch)
+
+    @property
+    def superlinear(self) -> bool:
+        return True
+
+    def applies(self, task: Task) -> bool:
+        return task.domain.has_real
+
+    def delegate(self, task: Task) -> Meme:
+        return FiniteDifferences(BFGS() if task.domain.size <= _MOST_DENSE else LBFGS(), self.batch)
