@@ -12,9 +12,9 @@ from memejax.evolvers.growing_cmaes import GrowingCMAES
 from memejax.evolvers.hopping import Hopping
 from memejax.memetic import memes
 from memejax.memetic.algorithm import Memetic
+from memejax.memetic.memes.pool import descent_for
 
-# Above these dimensions a dense matrix costs more time than it saves evaluations.
-_DENSE_BFGS = 32
+# Above this dimension a dense matrix costs more time than it saves evaluations.
 _DENSE_CMAES = 64
 
 
@@ -36,5 +36,5 @@ def default_algorithm(task: Task, budget: int, on_device: bool) -> Algorithm:
         return Portfolio((Restarts(DE()), wide))
     if not task.domain.has_real:
         return Portfolio((Restarts(Memetic(GA())), wide))
-    pool = [memes.BFGS() if size <= _DENSE_BFGS else memes.LBFGS()]
+    pool = [memes.LevenbergMarquardt(), descent_for(task)]
     return Portfolio((Memetic(Hopping(), pool), wide), (0.25, 0.05))
