@@ -83,8 +83,9 @@ class Descent(Meme):
         return DescentState(point, value, zeros, one, zeros, one, radius, jnp.int32(0), self.blank(point), jnp.bool(0))
 
     def resume(self, task: Task, state: DescentState, point: Array, radius: Array) -> DescentState:
-        kept = {"curvature": state.curvature, "scale": state.scale, "steps": state.steps, "reach": state.reach}
-        return self.init(task, point, radius).replace(**kept)
+        kept = {"curvature": state.curvature, "scale": state.scale, "steps": state.steps}
+        # A failed line search leaves a reach too short to show any gain.
+        return self.init(task, point, jnp.maximum(state.reach, radius)).replace(**kept)
 
     def propose(self, task: Task, state: DescentState, key: Array) -> tuple[Array, Array]:
         return task.domain.clip(state.point + state.length * state.direction)[None], jnp.ones(1, bool)
