@@ -11,6 +11,8 @@ from memejax.memetic.memes.lbfgs import LBFGS
 
 # A stencil already holds a number for each pair of variables, so a dense model pays for longer than with gradients.
 _MOST_DENSE = 128
+# Steps that are too long cost only trials, and those that are too short cost stencils.
+_BOLDNESS = 1e3
 
 
 class QuasiNewton(Delegating):
@@ -35,4 +37,4 @@ class QuasiNewton(Delegating):
         return task.domain.has_real
 
     def delegate(self, task: Task) -> Meme:
-        return FiniteDifferences(BFGS() if task.domain.size <= _MOST_DENSE else LBFGS(), self.batch)
+        return FiniteDifferences(BFGS(_BOLDNESS) if task.domain.size <= _MOST_DENSE else LBFGS(), self.batch)
