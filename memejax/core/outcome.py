@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core.pytree import Struct
+from memejax.core.pytree import Struct, take
+
+# Up to this length, comparing every pair is one small kernel, and faster than a sort.
+_COMPARE_ALL = 32
 
 
 class Outcome(Struct):
@@ -98,10 +102,37 @@ class Score(Struct):
 
     def order(self) -> Array:
         """Indices of a vector, best first; equals keep their order."""
-        keys = (self.value,) if self.violation is None else (self.violation, self.value)
-        return lax.sort((*keys, jnp.arange(len(self.value), dtype=jnp.int32)), num_keys=len(keys))[-1]
+        places = jnp.arange(len(self.value), dtype=jnp.int32)
+        if len(places) <= _COMPARE_ALL:
+            return jnp.where(self.ranks()[:, None] == places[None], places[:, None], 0).sum(axis=0, dtype=jnp.int32)
+        keys = [_sortable(leaf) for leaf in (self.violation, self.value) if leaf is not None]
+        if len(keys) == 1 and keys[0].dtype == jnp.int32 and len(places) <= 2**16:
+            return _order_by_halves(keys[0])
+        return lax.sort((*keys, places), num_keys=len(keys))[-1]
 
     def ranks(self) -> Array:
         """Each one's place in `order`."""
         places = jnp.arange(len(self.value), dtype=jnp.int32)
-        return jnp.zeros_like(places).at[self.order()].set(places, unique_indices=True)
+        if len(places) > _COMPARE_ALL:
+            return jnp.zeros_like(places).at[self.order()].set(places, unique_indices=True, mode="promise_in_bounds")
+        other, own = jax.tree.map(lambda leaf: leaf[:, None], self), jax.tree.map(lambda leaf: leaf[None], self)
+        ahead = jnp.where(places[:, None] < places[None], ~own.beats(other), other.beats(own))
+        return ahead.sum(axis=0, dtype=jnp.int32)
+
+
+def _sortable(numbers: Array) -> Array:
+    """Integers in the order of these floats. XLA compares them much faster."""
+    if not jnp.issubdtype(numbers.dtype, jnp.floating):
+        return numbers
+    magnitude = lax.bitcast_convert_type(jnp.abs(numbers), np.dtype(f"int{8 * numbers.dtype.itemsize}"))
+    return jnp.where(numbers < 0, -magnitude, magnitude)
+
+
+def _order_by_halves(keys: Array) -> Array:
+    """A stable argsort of at most 2**16 int32 keys, by their low halves and then their high ones.
+
+    Each half shares a word with its index, since a CPU sorts one array of integers several times faster than a pair.
+    """
+    places = jnp.arange(len(keys), dtype=jnp.int32)
+    by_low = lax.sort(((keys << 16) ^ np.int32(-(2**31))) | places) & 0xFFFF
+    return take(by_low, lax.sort((take(keys, by_low) & ~0xFFFF) | places) & 0xFFFF)

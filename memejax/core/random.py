@@ -5,6 +5,7 @@ This hash suits search and not cryptography.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,12 @@ from jax.typing import ArrayLike
 Shape = tuple[int, ...]
 
 _GOLDEN = np.uint32(0x9E3779B9)
+
+# Fitted polynomials, highest power first. For f in [0, 1], log2(1 + f) = f + f (1 - f) LOG(f). For x in (-1, 1) and
+# v = log2(1 - x^2), the normal quantile of (1 + x) / 2 is x NUMERATOR(v) / DENOMINATOR(v).
+_LOG = (-0.044245673, 0.14702196, -0.26653787, 0.4418361)
+_NUMERATOR = (4.7553006e-07, -0.002711014, 0.036513464, -0.29296454, 1.253305)
+_DENOMINATOR = (-0.00014578775, 0.013562376, -0.052198407, 1.0)
 
 
 def _mix(word: Array) -> Array:
@@ -35,12 +42,13 @@ def bits(key: Array, shape: Shape = ()) -> Array:
     words = jax.random.key_data(key)
     first, second = (words[0], words[1]) if len(words) == 2 else (words[::2].sum(), words[1::2].sum())
     counter = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
-    return _mix(_mix((counter + np.uint32(1)) * _GOLDEN + first) ^ second)
+    return _mix(_mix((counter + (first + np.uint32(1))) * _GOLDEN) ^ second)
 
 
 def split(key: Array, count: int = 2) -> Array:
     """`count` independent keys, which `jax.random` takes too."""
-    return from_words(bits(key, (count, 2)))
+    # Without the barrier, every kernel that uses a key would hold a copy of all the hashes that led to it.
+    return from_words(lax.optimization_barrier(bits(key, (count, 2))))
 
 
 def to_unit(words: Array) -> Array:
@@ -53,10 +61,31 @@ def uniform(key: Array, shape: Shape = ()) -> Array:
     return to_unit(bits(key, shape))
 
 
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    total: Any = np.float32(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = lax.add(lax.mul(total, x), np.float32(coefficient))
+    return total
+
+
+@jax.jit(inline=True)
+def to_normal(words: Array) -> Array:
+    """Words as standard normal numbers: the quantiles of `to_unit`, to a relative 2e-5.
+
+    It is plain arithmetic in single precision, so it fuses into one kernel where `erf_inv` takes several.
+    """
+    centred = (2 * to_unit(words) - 1).astype(jnp.float32)
+    # The bits of a float, read as a fixed-point number, are its logarithm but for the curve between powers of 2.
+    fixed_point = lax.bitcast_convert_type((1 - centred) * (1 + centred), np.int32) - np.int32(127 << 23)
+    whole, fraction = (part.astype(jnp.float32) * 2.0**-23 for part in (fixed_point, fixed_point & (2**23 - 1)))
+    log = whole + fraction * (1 - fraction) * _polynomial(_LOG, fraction)
+    return (centred * _polynomial(_NUMERATOR, log) / _polynomial(_DENOMINATOR, log)).astype(float)
+
+
 def normal(key: Array, shape: Shape = ()) -> Array:
-    """Standard normal. Single precision is all that 23 bits carry, and it vectorises far better."""
-    centred = (2 * uniform(key, shape) - 1).astype(jnp.float32)
-    return (np.float32(math.sqrt(2)) * lax.erf_inv(centred)).astype(float)
+    """Standard normal, with 23 random bits each."""
+    # One flat kernel vectorises whatever the shape, and the barrier keeps it out of the kernels that read it.
+    return lax.optimization_barrier(to_normal(bits(key, (math.prod(shape),)))).reshape(shape)
 
 
 def cauchy(key: Array, shape: Shape = ()) -> Array:

@@ -6,10 +6,10 @@ evolution strategies", which cover full and diagonal matrices with one formula.
 """
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from memejax.core.pytree import Struct
+from memejax.core.pytree import Struct, take
 
 
 class Rates(Struct):
@@ -19,8 +19,13 @@ class Rates(Struct):
         size: The population size, lambda.
         dimension: How many variables are free, n.
         weights: One for each rank: positive with sum 1, then negative, then 0 from `size` on.
-        rank_one: c_1; `rank_mu` is c_mu, `path` is c_c, `step_path` is c_sigma and `damping` is d_sigma.
-        expected_norm: The mean length of a standard normal vector.
+        rank_one: c_1; `rank_mu` is c_mu, `path` is c_c, and `step_path` is c_sigma.
+        path_gain: sqrt(c_c (2 - c_c)); `step_path_gain` likewise.
+        growth: c_sigma / (d_sigma E|N(0, I)|), by which the path's excess length sets the logarithm of the step size.
+        expected_length: E|N(0, I)|.
+        steady_length: The length of p_sigma above which p_c stalls.
+        guest_length: The longest step that an injected point may be.
+        flat_patience: For how many generations the values may be flat; `patience`, for how many they may not fall.
     """
 
     size: Array
@@ -30,34 +35,58 @@ class Rates(Struct):
     rank_mu: Array
     path: Array
     step_path: Array
-    damping: Array
-    expected_norm: Array
+    path_gain: Array
+    step_path_gain: Array
+    growth: Array
+    expected_length: Array
+    steady_length: Array
+    guest_length: Array
+    flat_patience: Array
+    patience: Array
 
     @classmethod
-    def of(cls, population_size: ArrayLike, capacity: int, free: Array, diagonal: bool) -> "Rates":
-        """The rates for a population of at most `capacity`, and the mask of free variables."""
-        size, n = jnp.asarray(population_size, float), jnp.maximum(free.sum(dtype=float), 1)
-        places = jnp.arange(1, capacity + 2, dtype=float)
-        raw = jnp.where(places <= size, jnp.log((size + 1) / (2 * places)), 0)
-        good, bad = jnp.maximum(raw, 0), jnp.maximum(-raw, 0)
-        good_sum, bad_sum, good_squares, bad_squares = jnp.stack([good, bad, good**2, bad**2]).sum(axis=1)
-        mass, bad_mass = good_sum**2 / good_squares, bad_sum**2 / bad_squares
+    def of(cls, sizes: list[int], level: Array | int, free: Array, diagonal: bool) -> "Rates":
+        """The rates for a population of `sizes[level]` and a mask of free variables, both of which may be traced.
 
-        entries_per_variable = 1 if diagonal else (n + 1) / 2
-        rank_one = 1 / (2 * (entries_per_variable + 1) * (n + 1) ** 0.75 + mass / 2)
-        rank_mu = jnp.minimum((mass + 1 / mass - 2 + size / (2 * size + 10)) * rank_one, 1 - rank_one)
-        # The last limit keeps the covariance positive definite.
-        bad_total = jnp.minimum(1 + rank_one / rank_mu, 1 + 2 * bad_mass / (mass + 2))
-        bad_total = jnp.minimum(bad_total, (1 - rank_one - rank_mu) / (n * rank_mu))
-        step_path = (mass + 2) / (n + mass + 5)
-        return cls(
-            size=size,
-            dimension=n,
-            weights=good / good_sum - bad_total * bad / bad_sum,
-            rank_one=rank_one,
-            rank_mu=rank_mu,
-            path=jnp.sqrt(mass * rank_one) / 2,
-            step_path=step_path,
-            damping=1 + step_path + 2 * jnp.maximum(jnp.sqrt((mass - 1) / (n + 1)) - 1, 0),
-            expected_norm=jnp.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2)),
-        )
+        They are read from a table made on the host, since each formula would be one more kernel to compile.
+        """
+        size, places = np.array(sizes, float)[:, None], np.arange(1, max(sizes) + 2)
+        raw = np.where(places <= size, np.log((size + 1) / (2 * places)), 0)
+        good, bad = (part / part.sum(axis=1, keepdims=True) for part in (np.maximum(raw, 0), np.maximum(-raw, 0)))
+        mass, bad_mass = (1 / np.square(part).sum(axis=1, keepdims=True) for part in (good, bad))
+        columns = _formulas(size, np.arange(len(free) + 1).clip(1)[None], mass, bad_mass, diagonal)
+        table = jnp.asarray(np.stack(np.broadcast_arrays(*columns.values()), axis=-1), float)
+        rates = dict(zip(columns, take(table, (level, free.sum())), strict=True))
+        weights = take(jnp.asarray(good - bad, float), level)
+        return cls(weights=weights * jnp.where(weights < 0, rates.pop("bad_total"), 1), **rates)
+
+
+def _formulas(
+    size: np.ndarray, n: np.ndarray, mass: np.ndarray, bad_mass: np.ndarray, diagonal: bool
+) -> dict[str, np.ndarray]:
+    """`mass` is mu_eff, the effective number of parents, and `bad_mass` is the same for the negative weights."""
+    entries_per_variable = 1 if diagonal else (n + 1) / 2
+    rank_one = 1 / (2 * (entries_per_variable + 1) * (n + 1) ** 0.75 + mass / 2)
+    rank_mu = np.minimum((mass + 1 / mass - 2 + size / (2 * size + 10)) * rank_one, 1 - rank_one)
+    bad_total = np.minimum(1 + rank_one / rank_mu, 1 + 2 * bad_mass / (mass + 2))
+    positive_definite = (1 - rank_one - rank_mu) / (n * rank_mu)
+    path, step_path = np.sqrt(mass * rank_one) / 2, (mass + 2) / (n + mass + 5)
+    damping = 1 + step_path + 2 * np.maximum(np.sqrt((mass - 1) / (n + 1)) - 1, 0)
+    expected_length = np.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2))
+    return {
+        "size": size,
+        "dimension": n,
+        "bad_total": np.minimum(bad_total, positive_definite),
+        "rank_one": rank_one,
+        "rank_mu": rank_mu,
+        "path": path,
+        "step_path": step_path,
+        "path_gain": np.sqrt(path * (2 - path)),
+        "step_path_gain": np.sqrt(step_path * (2 - step_path)),
+        "growth": step_path / (damping * expected_length),
+        "expected_length": expected_length,
+        "steady_length": (1.4 + 2 / (n + 1)) * expected_length,
+        "guest_length": np.sqrt(n) + 2 * n / (n + 2),
+        "flat_patience": 10 + 10 * n / size,
+        "patience": 100 + 30 * n**1.5 / size,
+    }

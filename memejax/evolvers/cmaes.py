@@ -11,7 +11,7 @@ from memejax.core.checks import require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Reply, Request
 from memejax.core.pytree import Struct, repeat, select, static
-from memejax.evolvers.bounds import fold
+from memejax.evolvers.bounds import fold, unfold
 from memejax.evolvers.cma_rates import Rates
 from memejax.evolvers.gaussian import Gaussian
 
@@ -54,24 +54,24 @@ class CMAES(Algorithm):
         return self.population_size or 4 + int(3 * math.log(task.domain.size))
 
     def init(self, task: Task, key: Array, start: Array) -> Any:
-        size = self.size(task)
-        return CMAESState(self._gaussian(task, start, size, size), Population(repeat(start, size), task.unheard(size)))
+        gaussian = Gaussian.start(task, unfold(task.domain, start, start), self.sigma, self.diagonal)
+        return CMAESState(gaussian, repeat(Population(start, task.unheard()), self.size(task)))
 
-    def _gaussian(self, task: Task, centre: Array, size: Any, capacity: int) -> Gaussian:
-        rates = Rates.of(size, capacity, task.domain.free, self.diagonal)
-        return Gaussian.start(task, rates, centre, self.sigma, self.diagonal)
+    def rates(self, task: Task, state: Any) -> Rates:
+        """The weights and learning rates now in use."""
+        return Rates.of([self.size(task)], 0, task.domain.free, self.diagonal)
 
     def ask(self, task: Task, state: Any, key: Array) -> Request:
         points, steps = state.gaussian.sample(task.domain, key, self.size(task))
         return Request(points, memo=steps)
 
     def tell(self, task: Task, state: Any, request: Request, reply: Reply, key: Array) -> Any:
-        gaussian = state.gaussian.adapt(task.domain, request.memo, reply.score, reply.heard)
+        gaussian = state.gaussian.adapt(task.domain, self.rates(task, state), request.memo, reply.score, reply.heard)
         return CMAESState(gaussian, select(reply.heard, Population(request.points, reply.score), state.population))
 
     def inject(self, task: Task, state: Any, newcomers: Population, slots: Array | None = None) -> Any:
         state = super().inject(task, state, newcomers, slots)
-        return state.replace(gaussian=state.gaussian.invite(task.domain, newcomers.best()))
+        return state.replace(gaussian=state.gaussian.invite(task.domain, self.rates(task, state), newcomers.best()))
 
     def rescore(self, task: Task, state: Any, score: Score) -> Any:
         # The guest's score is out of date too, and it has no row through which to get a new one.
@@ -79,13 +79,13 @@ class CMAES(Algorithm):
         return super().rescore(task, state.replace(gaussian=gaussian), score)
 
     def converged(self, task: Task, state: Any) -> Array:
-        return state.gaussian.converged(task.domain)
+        return state.gaussian.converged(task.domain, self.rates(task, state))
 
     def recommend(self, task: Task, state: Any) -> Population:
-        return Population(fold(task.domain, state.gaussian.mean), state.gaussian.median)
+        return super().recommend(task, state).replace(points=fold(task.domain, state.gaussian.mean))
 
     def starts(self, task: Task, state: Any, key: Array, lanes: int, share: Any) -> Starts:
-        variance = jnp.where(task.domain.free, state.gaussian.shape.widths**2, 0).sum() / state.gaussian.rates.dimension
+        variance = jnp.where(task.domain.free, state.gaussian.covariance.widths**2, 0).mean()
         return super().starts(task, state, key, lanes, share).replace(radius=jnp.sqrt(variance))
 
     def resized(self, task: Task, factor: float) -> Self:

@@ -1,9 +1,10 @@
 """The genetic algorithm."""
 
+import math
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, Population, Task, admit
@@ -17,44 +18,61 @@ from memejax.evolvers.mutation import MUTATIONS, gaussian, make_discrete
 from memejax.evolvers.selection import proportionate, tournament, worst_of
 from memejax.evolvers.stagnation import Stagnation
 
+_FIRST_CREEP = 0.003
+# The standard deviation of the logarithm of a child's creep about its parents' mean.
+_CREEP_CHANGE = 0.6
+# A child's mutation width is log-uniform between `mutation_width` and this share of it.
+_NARROWEST = 0.05
+
 
 class GAState(Struct):
     """The population, and what the search has learned about it.
 
     Attributes:
+        creep: For each individual, the standard deviation of the small step that all its real genes took.
         started: Whether a generation has been told.
-        creep: The standard deviation of the small step that every real gene takes.
         window: The worst score of each recent generation, for roulette selection; None for tournaments.
     """
 
     population: Population
-    started: Array
     creep: Array
+    started: Array
     window: Score | None
     stagnation: Stagnation
 
 
-class Birth(Struct):
-    """How each child came about: its mother's score, and whether it is a random point or holds a mutated gene."""
-
-    mother: Score
-    fresh: Array
-    mutated: Array
-
-
 class GA(Algorithm):
-    """A genetic algorithm for reals, integers, bits, choices and any mix of them."""
+    """A genetic algorithm for reals, integers, bits, choices and any mix of them.
+
+    Each child is a crossover of two selected parents, with a few genes mutated. Its other real genes creep by a
+    normal step, whose width is `mean(parents' widths) * exp(0.6 N(0, 1))`, so selection adapts that width as it
+    does the genes (Schwefel's self-adaptation).
+
+    Args:
+        population_size: At least 2. None is 2 for each variable, within [32, 64].
+        selection: "tournament", or "roulette", which is in proportion to the gain over a recent worst score.
+        crossover: "uniform", "one_point", "two_point", "blend" or "sbx".
+        mutation: "gaussian", "cauchy" or "reset". Bits flip, and choices take another option, under all three.
+        crossover_rate: The chance that a child has two parents.
+        mutation_rate: The chance that a gene mutates. None is 1/n for n genes, and half that if any is real.
+        mutation_width: The largest scale of a mutation, as a share of each range. Each child draws its own.
+        creep: Whether real genes creep.
+        elites: Children replace their parents, except for this many of the best. With None, each individual stays
+            until the child for its row is as good; if the objective is noisy, none stays.
+        tournament_size: None grows with the logarithm of the population, from 3 at 32.
+        scaling_window: Over how many generations roulette selection looks for the worst score.
+    """
 
     population_size: int | None = static(default=None)
     selection: str = static(default="tournament")
     crossover: str = static(default="uniform")
     mutation: str = static(default="gaussian")
-    crossover_rate: Any = 0.9
+    crossover_rate: Any = 1.0
     mutation_rate: Any = None
-    mutation_width: Any = 0.1
+    mutation_width: Any = 0.4
     creep: bool = static(default=True)
     elites: int | None = static(default=None)
-    tournament_size: int = static(default=4)
+    tournament_size: int | None = static(default=None)
     scaling_window: int = static(default=5)
 
     def __post_init__(self) -> None:
@@ -79,48 +97,53 @@ class GA(Algorithm):
         size = self.size(task)
         window = task.unheard(self.scaling_window) if self.selection == "roulette" else None
         population = Population(task.domain.sample(key, size), task.unheard(size))
-        return GAState(population, jnp.asarray(False), jnp.asarray(0.01, float), window, Stagnation.start(task))
+        return GAState(population, jnp.full(size, _FIRST_CREEP), jnp.asarray(False), window, Stagnation.start(task))
 
     def ask(self, task: Task, state: GAState, key: Array) -> Request:
-        mother_key, father_key, cross_key, mutate_key, fresh_key = random.split(key, 5)
+        parent_key, chance_key, cross_key, creep_key, mutate_key, fresh_key = random.split(key, 6)
         population, size = state.population, self.size(task)
-        mothers, fathers = (take(population, self._parents(state, key, size)) for key in (mother_key, father_key))
-        children = self._cross(task.domain, cross_key, mothers.points, fathers.points)
-        children, mutated = self._mutate(task.domain, mutate_key, children, state.creep)
-        fresh = ~state.started | mothers.score.failed
+        mothers, fathers = self._parents(state, parent_key, 2 * size).reshape(2, size)
+        fathers = jnp.where(random.uniform(chance_key, (size,)) < self.crossover_rate, fathers, mothers)
+        creep = (take(state.creep, mothers) + take(state.creep, fathers)) / 2
+        creep *= jnp.exp(_CREEP_CHANGE * random.normal(creep_key, (size,)))
+        creep = jnp.clip(creep, jnp.finfo(creep.dtype).eps ** 2, 0.1)
+        fresh = ~state.started | take(population.score, mothers).failed
+        # The barriers keep the work for each row out of the kernel for each gene, and that kernel out of its readers.
+        mothers, fathers, creep, fresh = lax.optimization_barrier((mothers, fathers, creep, fresh))
+        parents = (take(population.points, rows) for rows in (mothers, fathers))
+        children = CROSSOVERS[self.crossover](cross_key, task.domain, *parents)
+        children = self._mutate(task.domain, mutate_key, children, creep)
         children = select(fresh, task.domain.sample(fresh_key, size), children)
         if task.noisy and self.elites:
             # Elites are measured again, so that none lives on by one lucky value.
             elites = take(population.points, population.score.order()[: self.elites])
-            children = children.at[: self.elites].set(elites)
-        return Request(children, memo=Birth(mothers.score, fresh, mutated))
+            children = children.at[: self.elites].set(select(fresh[: self.elites], children[: self.elites], elites))
+        return Request(lax.optimization_barrier(children), memo=(creep, fresh))
 
     def _parents(self, state: GAState, key: Array, count: int) -> Array:
         score = state.population.score
         if state.window is None:
-            return tournament(key, score, count, self.tournament_size)
+            return tournament(key, score, count, self.tournament_size or max(len(score.value).bit_length() - 3, 2))
         return proportionate(key, score, count, worst_of(concatenate(state.window, score)))
 
-    def _cross(self, domain: Domain, key: Array, mothers: Array, fathers: Array) -> Array:
-        chance_key, key = random.split(key)
-        crossed = random.uniform(chance_key, (len(mothers),)) < self.crossover_rate
-        return select(crossed, CROSSOVERS[self.crossover](key, domain, mothers, fathers), mothers)
-
-    def _mutate(self, domain: Domain, key: Array, points: Array, creep: Array) -> tuple[Array, Array]:
-        """The mutated points, and which of them took more than creep."""
-        hit_key, move_key, discrete_key, creep_key = random.split(key, 4)
-        rate = 1 / max(domain.size, 2) if self.mutation_rate is None else self.mutation_rate
-        hit = random.uniform(hit_key, points.shape) < rate
-        moved = MUTATIONS[self.mutation](move_key, domain, points, self.mutation_width)
+    def _mutate(self, domain: Domain, key: Array, points: Array, creep: Array) -> Array:
+        hit_key, width_key, move_key, discrete_key = random.split(key, 4)
+        rate = self.mutation_rate
+        if rate is None:
+            rate = min((0.5 if domain.has_real else 1) / domain.size, 0.5)
+        widths = self.mutation_width * jnp.exp(math.log(_NARROWEST) * random.uniform(width_key, (len(points), 1)))
+        moved = MUTATIONS[self.mutation](move_key, domain, points, widths)
         moved = make_discrete(discrete_key, domain, points, moved)
         if self.creep and domain.has_real:
-            points = gaussian(move_key, domain, points, jnp.where(domain.discrete, 0, creep)[None])
-        return domain.clip(jnp.where(hit, moved, points)), hit.any(axis=1)
+            # A gene either mutates or creeps, so one draw serves both.
+            points = gaussian(move_key, domain, points, jnp.where(domain.discrete[None], 0, creep[:, None]))
+        return domain.clip(jnp.where(random.uniform(hit_key, points.shape) < rate, moved, points))
 
     def tell(self, task: Task, state: GAState, request: Request, reply: Reply, key: Array) -> GAState:
-        old, birth = state.population, request.memo
-        rivalry = self.elites is None and not task.noisy
-        enters = reply.heard & ~(old.score.beats(reply.score) & (rivalry | birth.fresh))
+        old, (creep, fresh) = state.population, request.memo
+        # A random point is no heir, and must not push out a better one that was injected.
+        contested = fresh | (self.elites is None and not task.noisy)
+        enters = reply.heard & ~(contested & old.score.beats(reply.score))
         population = select(enters, Population(request.points, reply.score), old)
         if self.elites and not task.noisy:
             # An elite that still holds its row must not be entered twice.
@@ -129,11 +152,8 @@ class GA(Algorithm):
         window = state.window
         if window is not None:
             window = take(concatenate(repeat(worst_of(population.score), 1), window), slice(-1))
-        trials = reply.heard & ~birth.fresh & ~birth.mutated
-        excess = jnp.where(trials, ~birth.mother.beats(reply.score) - 0.2, 0).sum() / jnp.maximum(trials.sum(), 4)
-        creep = jnp.clip(state.creep * jnp.exp(excess), 1e-30, 0.1)
         stagnation = state.stagnation.after(take(reply.score, reply.score.argbest()))
-        return GAState(population, state.started | reply.heard.any(), creep, window, stagnation)
+        return GAState(population, jnp.where(enters, creep, state.creep), jnp.asarray(True), window, stagnation)
 
     def converged(self, task: Task, state: GAState) -> Array:
         return state.stagnation.age >= 50 + 50 * task.domain.size // self.size(task)

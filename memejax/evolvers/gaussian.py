@@ -1,13 +1,12 @@
 """The search distribution of CMA-ES: how it is sampled, how it adapts, and when it has converged.
 
-A sample is `fold(mean + widths * (factor @ z))` for a standard normal step z. All learning happens in the basis of
-the steps, where the covariance stays close to the identity. So float32 copes with condition numbers at which the
-covariance itself could not be stored, and a Cholesky factor serves in place of eigenvectors.
+A sample is `fold(mean + covariance.stretch(step))` for a standard normal step.
 """
 
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -18,66 +17,12 @@ from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, concatenate, repeat, select, take
 from memejax.evolvers.bounds import fold, unfold
 from memejax.evolvers.cma_rates import Rates
+from memejax.evolvers.covariance import Covariance
 from memejax.evolvers.stagnation import Stagnation, clearly_beats, is_point
+from memejax.evolvers.totals import totals
 
-# Up to this dimension a factorisation costs less than the branch that would put it off.
-_ALWAYS_FACTORISE = 24
-
-
-def _product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
-
-
-class Shape(Struct):
-    """The covariance `B @ pending @ B.T`, where `B = widths[:, None] * factor`.
-
-    Attributes:
-        widths: The standard deviation of each coordinate, step size included.
-        factor: The Cholesky factor of the correlations. None for a diagonal covariance.
-        pending: What was learned since the last factorisation. A vector for a diagonal covariance.
-        path: The evolution path p_c, in the basis of the steps.
-        wait: How much of the covariance `pending` has replaced.
-    """
-
-    widths: Array
-    factor: Array | None
-    pending: Array
-    path: Array
-    wait: Array
-
-    @classmethod
-    def of(cls, widths: Array, diagonal: bool) -> "Shape":
-        identity = jnp.ones_like(widths) if diagonal else jnp.eye(len(widths))
-        return cls(widths, None if diagonal else identity, identity, jnp.zeros_like(widths), jnp.zeros(()))
-
-    def stretch(self, steps: Array) -> Array:
-        """Steps as moves in coordinates."""
-        moves = steps if self.factor is None else jnp.inner(steps, self.factor, precision=lax.Precision.HIGHEST)
-        return moves * jnp.broadcast_to(self.widths, moves.shape)
-
-    def whiten(self, move: Array) -> Array:
-        """A move in coordinates as a step."""
-        return move / self.widths if self.factor is None else _solve(self.factor, move / self.widths)
-
-    def factorised(self) -> "Shape":
-        """The same covariance, with `pending` moved into the widths and the factor."""
-        eps = jnp.finfo(self.widths.dtype).eps
-        fresh = Shape.of(self.widths, self.factor is None)
-        if self.factor is None:
-            root = jnp.sqrt(jnp.maximum(self.pending, eps))
-            return fresh.replace(widths=self.widths * root, path=self.path / root)
-        root = lax.linalg.cholesky(self.pending, symmetrize_input=False)
-        # A failed factorisation is NaN throughout; that generation's lesson is dropped.
-        root = jnp.where(root[-1, -1] > 0, root, fresh.pending)
-        factor = _product(self.factor, root)
-        lengths = jnp.sqrt(jnp.square(factor).sum(axis=1))
-        factor = factor / lengths[:, None]
-        factor = jnp.where(fresh.pending > 0, jnp.maximum(factor, eps), factor)
-        return fresh.replace(widths=self.widths * lengths, factor=factor, path=_solve(root, self.path))
-
-
-def _solve(lower: Array, vector: Array) -> Array:
-    return lax.linalg.triangular_solve(lower, vector[:, None], left_side=True, lower=True)[:, 0]
+# How much the distribution widens after a generation without one finite value.
+_BLIND_GROWTH = 1.5
 
 
 class Gaussian(Struct):
@@ -86,118 +31,88 @@ class Gaussian(Struct):
     Attributes:
         mean: The centre, before it is folded into the box.
         step_path: The evolution path p_sigma.
-        step_path_variance: What its entries' variance would be by now without selection.
         guest: The best point injected since the last update, as a step. It is ranked with the next samples.
-        median: The median score of the last generation.
-        stagnation: Watches that median.
+        stagnation: Watches the generations' median scores.
         flat: For how many generations in a row the best sample was no better than the median.
     """
 
-    rates: Rates
     mean: Array
-    shape: Shape
+    covariance: Covariance
     step_path: Array
-    step_path_variance: Array
     guest: Population
-    median: Score
     stagnation: Stagnation
     flat: Array
 
     @classmethod
-    def start(cls, task: Task, rates: Rates, centre: Array, sigma: Any, diagonal: bool) -> "Gaussian":
-        mean, zeros = unfold(task.domain, centre, centre), jnp.zeros_like(centre)
-        shape = Shape.of(_limit_widths(task.domain, zeros + sigma, mean), diagonal)
-        nobody = Population(zeros, task.unheard())
-        return cls(rates, mean, shape, zeros, jnp.zeros(()), nobody, nobody.score, Stagnation.start(task), jnp.int32(0))
+    def start(cls, task: Task, mean: Array, sigma: Any, diagonal: bool) -> "Gaussian":
+        zeros = jnp.zeros_like(mean)
+        covariance = Covariance.of(_limit_widths(task.domain, zeros + sigma, mean), diagonal)
+        return cls(mean, covariance, zeros, Population(zeros, task.unheard()), Stagnation.start(task), jnp.int32(0))
 
     def sample(self, domain: Domain, key: Array, count: int) -> tuple[Array, Array]:
         """Points in the box, and the steps behind them."""
         steps = jnp.where(domain.free[None], random.normal(key, (count, domain.size)), 0)
-        return fold(domain, self.mean[None] + self.shape.stretch(steps)), steps
+        points = jax.vmap(lambda step: fold(domain, self.mean + self.covariance.stretch(step)))(steps)
+        # The barrier has the points computed once, rather than again in every kernel that reads them.
+        return lax.optimization_barrier(points), steps
 
-    def invite(self, domain: Domain, newcomer: Population) -> "Gaussian":
+    def invite(self, domain: Domain, rates: Rates, newcomer: Population) -> "Gaussian":
         """Take a point from outside as the guest, its step cut to a length that a sample could have."""
         move = unfold(domain, newcomer.points, self.mean) - self.mean
-        step = self.shape.whiten(jnp.where(domain.free, move, 0))
-        n, largest = self.rates.dimension, jnp.maximum(jnp.abs(step).max(), 1)
+        step = self.covariance.whiten(jnp.where(domain.free, move, 0))
         # Dividing by the largest entry first keeps the squares of a far point finite.
-        step = step / largest
-        step *= jnp.minimum(largest, (jnp.sqrt(n) + 2 * n / (n + 2)) / jnp.linalg.norm(step))
-        welcome = newcomer.score.beats(self.guest.score) & jnp.isfinite(step).all()
+        largest = jnp.maximum(jnp.abs(step).max(), 1)
+        length = jnp.linalg.norm(step / largest)
+        step = step / largest * jnp.minimum(largest, rates.guest_length / length)
+        welcome = newcomer.score.beats(self.guest.score) & jnp.isfinite(length)
         return self.replace(guest=select(welcome, Population(step, newcomer.score), self.guest))
 
-    def adapt(self, domain: Domain, steps: Array, score: Score, heard: Array) -> "Gaussian":
+    def adapt(self, domain: Domain, rates: Rates, steps: Array, score: Score, heard: Array) -> "Gaussian":
         """One generation's update. Rows that were not `heard` have the worst score, and count for nothing."""
-        rates, guest = self.rates, self.guest.points
         score = concatenate(score, repeat(self.guest.score, 1))
-        ranks = score.ranks()
-        weights = take(rates.weights, ranks)
-        good = jnp.where(score.failed, 0, jnp.maximum(weights, 0))
-        total, squares = good.sum(), jnp.square(good).sum()
-        informed = total > 0
-        good /= jnp.where(informed, total, 1)
-        # A bad step counts by its direction alone, which bounds the variance that it can take away.
-        bad = jnp.where(heard & informed, jnp.minimum(weights[:-1], 0), 0)
-        signed = good[:-1] + bad * rates.dimension / jnp.maximum(jnp.square(steps).sum(axis=1), 1e-12)
+        ranks, heard = score.ranks(), jnp.pad(heard, (0, 1))
+        weights, places = take(rates.weights, ranks), jnp.arange(len(ranks), dtype=jnp.int32)
+        # A failed point never attracts, and the guest never repels.
+        good, bad = jnp.where(score.failed, 0, jnp.maximum(weights, 0)), jnp.where(heard, jnp.minimum(weights, 0), 0)
+        at_best, at_median = (jnp.where(ranks == rank, places, 0) for rank in (0, rates.size.astype(jnp.int32) // 2))
+        good_sum, good_squares, bad_sum, told, best, median = totals(good, good**2, bad, heard, at_best, at_median)
 
-        shift = _product(good[:-1], steps) + good[-1] * guest
-        standard_shift = shift * total * lax.rsqrt(jnp.where(informed, squares, 1))
-        step_path = _cumulate(self.step_path, standard_shift, rates.step_path)
-        variance = 1 - (1 - rates.step_path) ** 2 * (1 - self.step_path_variance)
+        # With no finite value to go by, every rate is zero.
+        informed = (good_sum > 0) & (told > 0)
+        good = jnp.where(informed, good / good_sum, 0)
+        shift = (good[:-1, None] * steps).sum(axis=0) + good[-1] * self.guest.points
+        standard_shift = shift * jnp.where(informed, good_sum * lax.rsqrt(good_squares), 0)
+        step_path = (1 - informed * rates.step_path) * self.step_path + rates.step_path_gain * standard_shift
         length = jnp.linalg.norm(step_path)
-        growth = jnp.exp(jnp.minimum(rates.step_path / rates.damping * (length / rates.expected_norm - 1), 1))
+        growth = jnp.exp(jnp.minimum(rates.growth * (length - rates.expected_length), 1))
+        growth = jnp.where(informed, growth, jnp.where(told > 0, _BLIND_GROWTH, 1))
+
         # While the step size is far too small, the path would stretch the covariance in its place.
-        steady = length < jnp.sqrt(variance) * (1.4 + 2 / (rates.dimension + 1)) * rates.expected_norm
-        path = _cumulate(self.shape.path, jnp.where(steady, standard_shift, 0), rates.path)
+        steady = length < rates.steady_length
+        old = self.covariance
+        path = (1 - informed * rates.path) * old.path + steady * rates.path_gain * standard_shift
+        # A bad step counts by its direction alone, which bounds the variance that it can take away.
+        signed = good[:-1] + bad[:-1] * rates.dimension / jnp.maximum(jnp.square(steps).sum(axis=1), 1e-12)
+        scatter = old.scatter(steps, signed) + good[-1] * old.square(self.guest.points)
+        rank_one, rank_mu = informed * rates.rank_one, informed * rates.rank_mu
+        kept = 1 - rank_one * jnp.where(steady, 1, (1 - rates.path) ** 2) - rank_mu * (1 + bad_sum)
+        new = old.replace(path=path).learn(kept, rank_one * old.square(path) + rank_mu * scatter, rank_one + rank_mu)
 
-        replaced = rates.rank_one * jnp.where(steady, 1, (1 - rates.path) ** 2) + rates.rank_mu * (1 + bad.sum())
-        if self.shape.factor is None:
-            rank_one, rank_mu = path**2, _product(signed, steps**2) + good[-1] * guest**2
-        else:
-            rank_one = jnp.outer(path, path)
-            rank_mu = _product((signed[:, None] * steps).T, steps) + good[-1] * jnp.outer(guest, guest)
-        pending = (1 - replaced) * self.shape.pending + rates.rank_one * rank_one + rates.rank_mu * rank_mu
-
-        # With no finite value to go by, look farther afield. With no value at all, stay.
-        anything = heard.any()
-        shape = self.shape.replace(
-            widths=self.shape.widths * jnp.where(informed, growth, jnp.where(anything, 1.5, 1)),
-            pending=jnp.where(informed, pending, self.shape.pending),
-            path=jnp.where(informed, path, self.shape.path),
-            wait=self.shape.wait + jnp.where(informed, rates.rank_one + rates.rank_mu, 0),
-        )
-        if shape.factor is None or domain.size <= _ALWAYS_FACTORISE:
-            shape = shape.factorised()
-        else:
-            shape = lax.cond(shape.wait * rates.dimension > 0.5, Shape.factorised, lambda shape: shape, shape)
-        mean = self.mean + self.shape.stretch(shift)
-        best, median = (_at_rank(score, ranks, place) for place in (0, (rates.size // 2).astype(jnp.int32)))
-        watch = (median, self.stagnation.after(median), jnp.where(clearly_beats(best, median), 0, self.flat + 1))
+        mean = self.mean + old.stretch(shift)
+        best, median = take(score, best), take(score, median)
+        watched = (self.stagnation.after(median), jnp.where(clearly_beats(best, median), 0, self.flat + 1))
         return Gaussian(
-            rates,
             mean,
-            shape.replace(widths=_limit_widths(domain, shape.widths, mean)),
-            *select(informed, (step_path, variance), (self.step_path, self.step_path_variance)),
-            self.guest.only(jnp.asarray(False)),
-            *select(anything, watch, (self.median, self.stagnation, self.flat)),
+            new.replace(widths=_limit_widths(domain, new.widths * growth, mean)),
+            step_path,
+            self.guest.only(told == 0),
+            *select(told > 0, watched, (self.stagnation, self.flat)),
         )
 
-    def converged(self, domain: Domain) -> Array:
+    def converged(self, domain: Domain, rates: Rates) -> Array:
         """Whether the distribution has shrunk to a point, the values are flat, or their median no longer falls."""
-        n, size = self.rates.dimension, self.rates.size
-        return (
-            (is_point(self.shape.widths, self.mean) | ~domain.free).all()
-            | (self.flat >= 10 + 10 * n / size)
-            | (self.stagnation.age >= 100 + 30 * n * jnp.sqrt(n) / size)
-        )
-
-
-def _cumulate(path: Array, step: Array, rate: Array) -> Array:
-    return (1 - rate) * path + jnp.sqrt(rate * (2 - rate)) * step
-
-
-def _at_rank(score: Score, ranks: Array, place: Any) -> Score:
-    return take(score, jnp.where(ranks == place, jnp.arange(len(ranks), dtype=jnp.int32), 0).max())
+        shrunk = (is_point(self.covariance.widths, self.mean) | ~domain.free).all()
+        return shrunk | (self.flat >= rates.flat_patience) | (self.stagnation.age >= rates.patience)
 
 
 def _limit_widths(domain: Domain, widths: Array, mean: Array) -> Array:

@@ -11,6 +11,7 @@ from memejax.core.algorithm import Population, Task
 from memejax.core.checks import require_size
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.pytree import Struct, repeat, select, static
+from memejax.evolvers.cma_rates import Rates
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.gaussian import Gaussian
 
@@ -60,22 +61,23 @@ class GrowingCMAES(CMAES):
         return self.max_batches or min(max(2048 // task.domain.size, 4), 32)
 
     def init(self, task: Task, key: Array, start: Array) -> GrowingState:
-        size = self.size(task)
-        capacity = size * self._max_batches(task)
-        nobody = Population(start, task.unheard())
-        steps = Population(jnp.zeros((capacity, len(start))), task.unheard(capacity))
-        gaussian, zero = self._gaussian(task, start, size, capacity), jnp.int32(0)
-        return GrowingState(
-            gaussian, repeat(nobody, size), steps, jnp.zeros(capacity, bool), zero, nobody, nobody, zero
-        )
+        first, capacity = super().init(task, key, start), self.size(task) * self._max_batches(task)
+        nobody, zero = Population(start, task.unheard()), jnp.int32(0)
+        steps, heard = repeat(first.gaussian.guest, capacity), jnp.zeros(capacity, bool)
+        return GrowingState(first.gaussian, first.population, steps, heard, zero, nobody, nobody, zero)
+
+    def rates(self, task: Task, state: GrowingState) -> Rates:
+        most = self._max_batches(task)
+        sizes = [self.size(task) * min(2**level, most) for level in range((most - 1).bit_length() + 1)]
+        return Rates.of(sizes, jnp.minimum(state.restarts, len(sizes) - 1), task.domain.free, self.diagonal)
 
     def plan(self, task: Task) -> Plan:
         return (
-            Loop(lambda state: state.filled < state.gaussian.rates.size, super().plan(task), self._max_batches(task)),
-            Update(functools.partial(self._adapt, task)),
             Loop(
-                lambda state: state.gaussian.converged(task.domain), (Update(functools.partial(self._restart, task)),)
+                lambda state: state.filled < self.rates(task, state).size, super().plan(task), self._max_batches(task)
             ),
+            Update(functools.partial(self._adapt, task)),
+            Loop(functools.partial(super().converged, task), (Update(functools.partial(self._restart, task)),)),
         )
 
     def tell(self, task: Task, state: GrowingState, request: Request, reply: Reply, key: Array) -> GrowingState:
@@ -92,7 +94,9 @@ class GrowingCMAES(CMAES):
     def _adapt(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
         nothing = jnp.zeros_like(state.heard)
         return state.replace(
-            gaussian=state.gaussian.adapt(task.domain, state.steps.points, state.steps.score, state.heard),
+            gaussian=state.gaussian.adapt(
+                task.domain, self.rates(task, state), state.steps.points, state.steps.score, state.heard
+            ),
             steps=state.steps.only(nothing),
             heard=nothing,
             filled=jnp.int32(0),
@@ -100,10 +104,8 @@ class GrowingCMAES(CMAES):
         )
 
     def _restart(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
-        capacity = len(state.heard)
-        size = jnp.minimum(2 * state.gaussian.rates.size, capacity)
         return state.replace(
-            gaussian=self._gaussian(task, task.domain.sample(key, 1)[0], size, capacity),
+            gaussian=Gaussian.start(task, task.domain.sample(key, 1)[0], self.sigma, self.diagonal),
             champion=state.champion.only(jnp.asarray(False)),
             finished=state.champion,
             restarts=state.restarts + 1,
@@ -120,7 +122,7 @@ class GrowingCMAES(CMAES):
         return state.finished
 
     def report(self, task: Task, state: GrowingState) -> dict[str, Any]:
-        return {"restarts": state.restarts, "population_size": state.gaussian.rates.size.astype(jnp.int32)}
+        return {"restarts": state.restarts, "population_size": self.rates(task, state).size.astype(jnp.int32)}
 
 
 def _challenge(state: GrowingState, candidates: Population) -> GrowingState:

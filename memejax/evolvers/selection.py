@@ -1,5 +1,6 @@
 """Ways to choose parents. They see only scores, so they serve any kind of genome."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,10 +11,8 @@ from memejax.core.pytree import rows, take
 
 def tournament(key: Array, score: Score, count: int, size: int) -> Array:
     """`count` rows, each the best of `size` that are drawn with replacement."""
-    winners, *rivals = random.integers(key, (size, count), rows(score))
-    for rival in rivals:
-        winners = jnp.where(take(score, rival).beats(take(score, winners)), rival, winners)
-    return winners
+    entrants = random.integers(key, (count, size), rows(score))
+    return jax.vmap(lambda entrants: take(entrants, take(score, entrants).argbest()))(entrants)
 
 
 def proportionate(key: Array, score: Score, count: int, baseline: Score) -> Array:

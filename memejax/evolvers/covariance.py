@@ -1,0 +1,88 @@
+"""The covariance of CMA-ES, full or diagonal, kept as a factor.
+
+All learning happens in the basis of the standard normal steps, where the covariance stays close to the identity. So
+float32 copes with condition numbers at which the covariance itself could not be stored, and a Cholesky factor serves
+in place of eigenvectors.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from memejax.core.pytree import Struct
+
+# Up to this dimension a factorisation costs less than the branch that would put it off.
+_ALWAYS_FACTORISE = 24
+
+
+def _contract(left: Array, right: Array, left_axis: int = 0, right_axis: int = 0) -> Array:
+    """A matrix product over the given axes, in full precision on a GPU too."""
+    return lax.dot_general(left, right, (((left_axis,), (right_axis,)), ((), ())), precision=lax.Precision.HIGHEST)
+
+
+class Covariance(Struct):
+    """The matrix `B @ pending @ B.T`, where `B = widths[:, None] * factor`. Samples are drawn with B.
+
+    Attributes:
+        widths: The standard deviation of each coordinate, step size included.
+        factor: The Cholesky factor of the correlations. None for a diagonal covariance.
+        path: The evolution path p_c, in the basis of the steps.
+        pending: What was learned since the last factorisation. None where every generation has one.
+        age: The share of the matrix that `pending` has replaced.
+    """
+
+    widths: Array
+    factor: Array | None
+    path: Array
+    pending: Array | None = None
+    age: Array | None = None
+
+    @classmethod
+    def of(cls, widths: Array, diagonal: bool) -> "Covariance":
+        identity = None if diagonal else jnp.eye(len(widths))
+        lazy = () if diagonal or len(widths) <= _ALWAYS_FACTORISE else (identity, jnp.zeros(()))
+        return cls(widths, identity, jnp.zeros_like(widths), *lazy)
+
+    def stretch(self, step: Array) -> Array:
+        """A step as a move in coordinates."""
+        return self.widths * (step if self.factor is None else _contract(step, self.factor, 0, 1))
+
+    def whiten(self, move: Array) -> Array:
+        """A move in coordinates as a step."""
+        return move / self.widths if self.factor is None else _solve(self.factor, move / self.widths)
+
+    def square(self, step: Array) -> Array:
+        """The outer product of a step with itself, or its diagonal."""
+        return step**2 if self.factor is None else step[:, None] * step[None]
+
+    def scatter(self, steps: Array, weights: Array) -> Array:
+        """The weighted sum of the rows' `square`."""
+        if self.factor is None:
+            return (weights[:, None] * steps**2).sum(axis=0)
+        return _contract(lax.optimization_barrier(weights[:, None] * steps), steps)
+
+    def learn(self, kept: Array, news: Array, rate: Array) -> "Covariance":
+        """`kept` times this matrix, plus `news` in the basis of the steps. `rate` is c_1 + c_mu."""
+        size = len(self.widths)
+        if self.factor is None:
+            root = jnp.sqrt(jnp.maximum(kept + news, jnp.finfo(news.dtype).eps))
+            return Covariance(self.widths * root, None, self.path / root)
+        if self.pending is None or self.age is None:
+            return self._factorised(kept * jnp.eye(size) + news)
+        waiting = self.replace(pending=kept * self.pending + news, age=self.age + rate)
+        return lax.cond(waiting.age * size > 0.5, lambda old: old._factorised(old.pending), lambda old: old, waiting)
+
+    def _factorised(self, change: Array) -> "Covariance":
+        assert self.factor is not None
+        identity = jnp.eye(len(change))
+        root = lax.linalg.cholesky(change.T, symmetrize_input=False)
+        # A failed factorisation is NaN throughout; that generation's lesson is dropped.
+        root = jnp.where(jnp.isnan(root), identity, root)
+        factor = _contract(self.factor, root, 1, 0)
+        lengths = jnp.sqrt(jnp.square(factor).sum(axis=1))
+        # The floor on the diagonal keeps the factor invertible.
+        factor = jnp.maximum(factor / lengths[:, None], jnp.where(identity > 0, jnp.finfo(factor.dtype).eps, -1))
+        return Covariance.of(self.widths * lengths, False).replace(factor=factor, path=_solve(root, self.path))
+
+
+def _solve(lower: Array, vector: Array) -> Array:
+    return lax.linalg.triangular_solve(lower, vector[:, None], left_side=True, lower=True)[:, 0]
