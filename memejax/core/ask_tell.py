@@ -123,7 +123,7 @@ def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, St
     def opener(tick: Tick) -> Callable[[], tuple[Any, Array, Array]]:
         def branch() -> tuple[Any, Array, Array]:
             request, values, live = open_tick(problem, tick, state, key)
-            return *_pad((request.points, values), widest), jnp.pad(live, (0, widest - len(live)))
+            return _pad(request.points, widest), _pad(values, widest), jnp.pad(live, (0, widest - len(live)))
 
         return branch
 
@@ -181,7 +181,7 @@ def tell_in_turn(algorithm: Algorithm, problem: Problem, state: State, query: Qu
 @jax.jit
 def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, got: Evaluation) -> State:
     got = got.replace(outcome=jax.vmap(standardise)(got.outcome))
-    if jax.tree.structure(got.outcome) != jax.tree.structure(problem.outputs):
+    if problem.signature[0] != jax.tree.structure(got.outcome):
         raise ValueError(
             f"tell got outcomes unlike the problem's, which are {problem.outputs}; see Problem's `returns`"
         )

@@ -161,7 +161,7 @@ def generation_plan(algorithm: Algorithm, problem: Problem) -> Plan:
     return (*plan, Update(lambda state, key: state.replace(generation=state.generation + 1)))
 
 
-def open_tick(problem: Problem, tick: Tick, state: State, key: Array) -> tuple[Request, Array, Array]:
+def open_tick(problem: Problem, tick: Tick, state: State, key: Array) -> tuple[Request, Any, Array]:
     """The first half of a tick: the request, its flat values, and the lanes that the budget allows."""
     request = tick.ask(state, random.split(key, 3)[0])
     values = repeat(problem.start, 1) if isinstance(tick, StartTick) else problem.domain.decode(request.points)

@@ -61,7 +61,7 @@ class Objective:
     def __init__(self, closed: Any, outputs: Outcome) -> None:
         # The constants are passed back as inputs, and must not be kept alive in here.
         self._jaxpr = closed.jaxpr.replace(constvars=[], invars=[*closed.jaxpr.constvars, *closed.jaxpr.invars])
-        self._structure = jax.tree.structure(outputs)
+        self._structure: Any = jax.tree.structure(outputs)
         self.outputs = outputs
         fingerprint = Fingerprint()
         fingerprint.add_jaxpr(closed)
@@ -138,6 +138,7 @@ def trace(fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], noisy:
     for part in layout.parts:
         if part.options is not None and part.options.table is None:
             raise TypeError(f"JAX cannot choose among {part.options}. Use numbers as options, or pass jit=False")
+    structure: Any
     leaves, structure = jax.tree.flatten(args)
 
     def attempt(number_types: tuple[type, ...]) -> tuple[Objective, tuple]:

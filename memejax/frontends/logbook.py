@@ -38,10 +38,10 @@ class Logbook:
 
     def add(self, stretch: Stretch) -> None:
         self._add_history(stretch.history)
-        score = stretch.milestones.optimum_score
+        score: Any = stretch.milestones.optimum_score
         found = score.value < np.finfo(score.value.dtype).max if score.violation is None else score.violation <= 0
         if found.any():
-            self._optima.append(Optima(stretch.milestones.optimum[found], score.value[found]))
+            self._optima.append(Optima(np.asarray(stretch.milestones.optimum)[found], score.value[found]))
             self._optima_count += found.sum()
         if self._optima_count > 2 * self._room:
             self._optima = [self._without_repeats(_join(self._optima))]

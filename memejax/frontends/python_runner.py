@@ -120,7 +120,7 @@ class PythonRunner:
         self._stretch_packing = Packing.of(_view(watched, state, unasked)[-1])
         self._lanes = len(unasked.live)
         self._columns = 2 + sum(leaf.size for leaf in jax.tree.leaves(self.problem.outputs.replace(aux=None)))
-        self._now = (jnp.asarray(pack((watched, state, unasked), np)), None, self._blank_results())
+        self._now: tuple[Array, Any, np.ndarray] = (jnp.asarray(pack((watched, state, unasked), np)), None, self._blank_results())
         self._tell()
 
     def _blank_results(self) -> np.ndarray:

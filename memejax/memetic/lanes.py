@@ -64,10 +64,10 @@ class Lanes(Struct):
         states = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tuple(shapes))
         known = jnp.zeros((count, len(memes)), bool)
         best = Population(points, nothing)
-        scores = dict.fromkeys(("first", "mark", "goal", "record"), nothing)
-        counts = dict.fromkeys(("meme", "spent", "marked"), zero)
-        flags = {"entering": no, "running": no, "exhausted": ~no, "settled": no}
-        return cls(best=best, states=states, known=known, radius=radius, tolerance=radius, **scores, **counts, **flags)
+        fields: dict[str, Any] = dict.fromkeys(("first", "mark", "goal", "record"), nothing)
+        fields |= dict.fromkeys(("meme", "spent", "marked"), zero)
+        fields |= {"entering": no, "running": no, "exhausted": ~no, "settled": no}
+        return cls(best=best, states=states, known=known, radius=radius, tolerance=radius, **fields)
 
 
 def merit(score: Score, first: Score) -> Array:

@@ -180,7 +180,7 @@ def test_solutions_are_himmelblaus_four_minima_and_nothing_else():
 def test_solutions_are_local_optima_in_order():
     solutions = mj.minimize(mj.problems.rastrigin, BOUNDS).solutions(9)
     np.testing.assert_allclose([fun for _, fun in solutions], [0] + [0.99496] * 4 + [1.98992] * 4, atol=1e-4)
-    for x, _ in solutions:
+    for x in np.array([x for x, _ in solutions], float):
         assert (
             np.abs(scipy.optimize.minimize(lambda x: np.sum(x**2 - 10 * np.cos(2 * np.pi * x)), x).x - x).max() < 1e-3
         )
