@@ -15,6 +15,7 @@ from memejax.memetic.memes.moves import alone, epsilon, finite, pinned, resoluti
 
 # Until the first setback the rate grows this many times as fast, in logarithms.
 _WARM_UP = 8
+_CLIFF = 1e3
 
 
 class AdamState(Struct):
@@ -89,8 +90,9 @@ class Adam(Meme):
 
         assert feedback.gradient is not None
         tried, heard = points[0], feedback.value[0]
-        failed, gained = heard >= worst(), heard < state.value
-        gradient = finite(feedback.gradient[0])
+        gradient, gained = finite(feedback.gradient[0]), heard < state.value
+        # A cliff counts as a failure, since its gradient would swamp the second moment for thousands of steps.
+        failed = (heard >= worst()) | ((heard > state.value) & (jnp.abs(gradient).max() > _CLIFF * state.scale))
         gradient = jnp.where(failed | pinned(task.domain, tried, gradient), 0, gradient)
         point, value = select(gained, (tried, heard), (state.point, state.value))
 
@@ -110,6 +112,6 @@ class Adam(Meme):
         stationary = (tried == point).all() & (gradient == 0).all()
         futile = ~failed & (heard - value <= epsilon() * jnp.abs(value))
         done = stationary | (stalled & (futile | (rate <= resolution(point)).all()))
-        mean, misses = select(stalled, (0, 0), (moments.mu, misses))
+        mean, misses = jnp.where(stalled, 0, moments.mu), jnp.where(stalled, 0, misses)
         warming = state.warming & gained
         return AdamState(point, value, trial, mean, moments.nu, scale, moments.count, rate, misses, warming, done)

@@ -177,7 +177,7 @@ def _advance(
     unit, ratio = jnp.maximum(jnp.abs(visit.rise), jnp.abs(rise)), offset / visit.first
     slope = visit.rise / unit
     bend = (rise / unit / ratio - slope) / (ratio - 1)
-    multiple = jnp.where(bend > 0, 0.5 - 0.5 * slope / bend, jnp.where(rise < visit.rise, 3 * ratio, 0))
+    multiple = jnp.where(bend > 0, 0.5 - 0.5 * slope / bend, jnp.where(rise < visit.rise, 10 * ratio, 0))
     multiple = jnp.clip(finite(multiple), -_MOST_EXTRAPOLATION, _MOST_EXTRAPOLATION)
     vertex = jnp.clip(origin + multiple * visit.first, lower, upper)
     known = (vertex == origin) | (vertex == tried) | (vertex == held)

@@ -234,6 +234,6 @@ def _measure(domain: Domain, state: DifferencesState, measured: Array, outputs: 
     spacing = jnp.where(paired, jnp.sign(old.spacing) * jnp.clip(length, epsilon() ** 2, 0.01), old.spacing)
     # After a failed point the other side is tried.
     spacing = jnp.where(measured & ~usable, -jnp.copysign(spacing, neighbours - centre.point), spacing)
-    forgotten = measured & ~state.rechecking
-    slopes, offsets = select(usable, (slopes, offsets), select(forgotten, (0, 0), (old.slopes, old.offsets)))
+    kept = ~measured | state.rechecking
+    slopes, offsets = select(usable, (slopes, offsets), (old.slopes * kept[:, None], old.offsets * kept))
     return Stencil(slopes, offsets, select(paired, bends, old.bends), spacing)

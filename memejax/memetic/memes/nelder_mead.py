@@ -23,7 +23,7 @@ class SimplexState(Struct):
         pending: The vertices whose values are not known. `slot` is the vertex that the trial is for.
         reflected: The last reflection, and `reflected_value` its value.
         growing: The simplex has never had to contract, and may be far too small.
-        settled: The value at which it last collapsed.
+        settled: The point at which it last collapsed, and `settled_value` its value.
     """
 
     vertices: Array
@@ -36,6 +36,7 @@ class SimplexState(Struct):
     reflected_value: Array
     growing: Array
     settled: Array
+    settled_value: Array
     done: Array
 
 
@@ -43,8 +44,9 @@ class NelderMead(Meme):
     """The simplex search of Nelder and Mead (1965). It needs only the order of values, and suits few variables.
 
     In n dimensions it expands by `1 + 2/n`, contracts by `3/4 - 1/(2n)` and shrinks by `1 - 1/n` (Gao and Han 2012).
-    A new simplex across which the function is linear is inflated. One that collapses, as it may against a bound, is
-    built anew, until that brings nothing. Its time and memory for each step grow with the square of the dimension.
+    A vertex beyond the bounds has the value of the nearest point inside, so a bound does not flatten the simplex.
+    A new simplex across which the function is linear is inflated. One that collapses is built anew, until that brings
+    nothing. Its time and memory for each step grow with the square of the dimension.
     """
 
     def applies(self, task: Task) -> bool:
@@ -55,29 +57,39 @@ class NelderMead(Meme):
 
     def init(self, task: Task, point: Array, radius: Array) -> SimplexState:
         vertices, used = _simplex(task.domain, point, radius), _used(task.domain)
-        values, zero = jnp.full(len(used), worst(), float), jnp.int32(0)
         return SimplexState(
-            vertices, values, used, zero, zero + _VERTEX, point, point, unknown(), jnp.bool(1), unknown(), jnp.bool(0)
+            vertices=vertices,
+            values=jnp.full(len(used), worst(), float),
+            pending=used,
+            slot=jnp.int32(0),
+            move=jnp.int32(_VERTEX),
+            trial=point,
+            reflected=point,
+            reflected_value=unknown(),
+            growing=jnp.bool(True),
+            settled=jnp.full_like(point, worst()),
+            settled_value=unknown(),
+            done=jnp.bool(False),
         )
 
     def resume(self, task: Task, state: SimplexState, point: Array, radius: Array) -> SimplexState:
         """The simplex keeps its shape, and is carried along so that its best vertex is the point."""
         slot = lax.argmin(state.values, 0, np.int32)
-        shift, best = point - take(state.vertices, slot), one_hot(slot, len(state.values))
+        shift, best = point - task.domain.clip(take(state.vertices, slot)), one_hot(slot, len(state.values))
         pending = state.pending | best | (_used(task.domain) & (shift != 0).any())
-        vertices = jnp.where(task.domain.smooth[None], task.domain.clip(state.vertices + shift[None]), point[None])
+        vertices = jnp.where(task.domain.smooth[None], state.vertices + shift[None], point[None])
         return state.replace(
             vertices=vertices,
             values=jnp.where(pending, worst(), state.values),
             pending=pending,
             slot=slot,
             move=jnp.int32(_VERTEX),
-            trial=point,
+            trial=jnp.where(shift == 0, take(vertices, slot), point),
             done=jnp.bool(False),
         )
 
     def propose(self, task: Task, state: SimplexState, key: Array) -> tuple[Array, Array]:
-        return alone(state.trial)
+        return alone(task.domain.clip(state.trial))
 
     def hear(self, task: Task, state: SimplexState, points: Array, feedback: Feedback) -> SimplexState:
         domain, move, heard, used = task.domain, state.move, feedback.value[0], _used(task.domain)
@@ -92,7 +104,7 @@ class NelderMead(Meme):
         contract = reflecting & ~expand & (heard >= runner_up)
         shrink = ((move == _OUTSIDE) & (heard > state.reflected_value)) | ((move == _INSIDE) & (heard >= highest))
         overshot = (move == _EXPANSION) & (heard >= state.reflected_value)
-        entrant, entrant_value = select(overshot, (state.reflected, state.reflected_value), (points[0], heard))
+        entrant, entrant_value = select(overshot, (state.reflected, state.reflected_value), (state.trial, heard))
         replaced = slot & ~(expand | contract | shrink)
         vertices, values = select(replaced, (entrant[None], entrant_value), (state.vertices, state.values))
         pending = state.pending & ~slot
@@ -105,11 +117,13 @@ class NelderMead(Meme):
         edges = jnp.where(used[:, None], vertices - best[None], 0)
         rounding = 4 * epsilon() * jnp.abs(lowest)
         level = jnp.where(used, values, lowest).max() - lowest <= rounding
-        collapsed = ~pending.any() & (level | (jnp.abs(edges) <= count * resolution(jnp.abs(best).max())).all())
+        grain = count * resolution(jnp.abs(best).max())
+        collapsed = ~pending.any() & (level | (jnp.abs(edges) <= grain).all())
+        returned = (state.settled_value - lowest <= 4 * rounding) | (jnp.abs(best - state.settled) <= 4 * grain).all()
         rebuilt = inflate | collapsed
         size = jnp.where(inflate, _INFLATION * jnp.abs(edges).max(), epsilon() ** (1 / 3))
         vertices = jnp.where(shrink, best[None] + shrinkage * edges, vertices)
-        vertices = jnp.where(rebuilt, _simplex(domain, best, size), vertices)
+        vertices = jnp.where(rebuilt, _simplex(domain, domain.clip(best), size), vertices)
         kept = one_hot(jnp.where(rebuilt, 0, leader), len(used))
         pending = jnp.where(shrink | rebuilt, used & ~kept, pending)
         values = jnp.where(shrink | rebuilt, jnp.where(kept, lowest, worst()), values)
@@ -124,19 +138,20 @@ class NelderMead(Meme):
         beyond = take(
             jnp.stack([-jnp.ones_like(count), jnp.ones_like(count), expansion, contraction, -contraction]), move
         )
-        reflected, reflected_value = select(reflecting, (points[0], heard), (state.reflected, state.reflected_value))
+        reflected, reflected_value = select(reflecting, (state.trial, heard), (state.reflected, state.reflected_value))
         return SimplexState(
             vertices=vertices,
             values=values,
             pending=pending,
             slot=index,
             move=move,
-            trial=domain.clip(vertex + (1 + beyond) * way),
+            trial=jnp.clip(vertex + (1 + beyond) * way, domain.lower - 1, domain.upper + 1),
             reflected=reflected,
             reflected_value=reflected_value,
             growing=collapsed | (state.growing & ~contract),
-            settled=jnp.where(collapsed, lowest, state.settled),
-            done=collapsed & (state.settled - lowest <= 4 * rounding),
+            settled=jnp.where(collapsed, best, state.settled),
+            settled_value=jnp.where(collapsed, lowest, state.settled_value),
+            done=collapsed & returned,
         )
 
 

@@ -8,6 +8,7 @@ from jax import Array
 from memejax.core import random
 from memejax.core.algorithm import Task
 from memejax.core.checks import require_range
+from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select
 from memejax.memetic.meme import Feedback, Meme
@@ -70,8 +71,8 @@ class SolisWets(Meme):
         step_key, release_key = random.split(key)
         step = state.bias + state.spread * random.normal(step_key, point.shape)
         # Variables on a bound mostly stay there. Otherwise nearly every step would lose by moving one of them.
-        bound = domain.smooth & ((point <= domain.lower) | (point >= domain.upper))
-        step = jnp.where(bound & (random.uniform(release_key, point.shape) * bound.sum() > 0.25), 0, step)
+        bound = _on_bounds(domain, point)
+        step = jnp.where(bound & (random.uniform(release_key, point.shape) * bound.sum() > 0.5), 0, step)
         moved = domain.clip(point + jnp.where(state.mirroring, -state.step, step))
         return alone(jnp.where(domain.smooth & (state.value < worst()), moved, point))
 
@@ -81,9 +82,15 @@ class SolisWets(Meme):
         point, value = select(gained, (points[0], heard), (state.point, state.value))
         failed = ~gained & state.mirroring
         bias = jnp.where(gained & moved, jnp.where(state.mirroring, 1, 0.2) * state.bias + 0.4 * step, state.bias)
-        spread = state.spread * jnp.where(gained & moved, self.growth, jnp.where(failed, self.decay, 1))
+        # A failure to leave a bound says nothing about the spread.
+        overshot = failed & ~(_on_bounds(task.domain, state.point) & ((step != 0) | (state.step != 0))).any()
+        spread = state.spread * jnp.where(gained & moved, self.growth, jnp.where(overshot, self.decay, 1))
         spread = jnp.minimum(spread, jnp.maximum(1, jnp.abs(point).max()))
         misses = jnp.where(gained, 0, state.misses + 1)
         done = (misses >= _MOST_MISSES) | (spread <= 0.1 * resolution(point)).all() | (value >= worst())
         mirroring = ~gained & ~state.mirroring & moved
         return SolisWetsState(point, value, jnp.where(failed, 0.5 * bias, bias), spread, step, mirroring, misses, done)
+
+
+def _on_bounds(domain: Domain, point: Array) -> Array:
+    return domain.smooth & ((point <= domain.lower) | (point >= domain.upper))
