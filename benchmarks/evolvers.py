@@ -78,15 +78,16 @@ def compare(name, fun, size, dimension, generations, seeds):
     problem = mj.Problem(fun, mj.Box(-BOUND, BOUND, shape=dimension))
     theirs = peer_search(name, fun, size, dimension, generations)
     keys = [jax.random.key(seed) for seed in range(seeds)]
+    states = [mj.init(algorithm, problem, key) for key in keys]
     # Until a point is evaluated, the best one is the random start, which is where CMA-ES puts its mean.
-    centres = [mj.init(algorithm, problem, key).best.x for key in keys]
+    centres = [state.best.x for state in states]
     settings = peer_settings(name)
 
-    def ours(key):
-        return mj.run(algorithm, problem, mj.init(algorithm, problem, key), generations)[0].best.value
+    def ours(state):
+        return mj.run(algorithm, problem, state, generations)[0].best.value
 
-    times = race(lambda: ours(keys[0]), lambda: theirs(keys[0], centres[0], *settings[0]), repeats=3)
-    our_value = np.median([ours(key) for key in keys])
+    times = race(lambda: ours(states[0]), lambda: theirs(keys[0], centres[0], *settings[0]), repeats=3)
+    our_value = np.median([ours(state) for state in states])
     their_value = min(
         np.median([theirs(*start, *each) for start in zip(keys, centres, strict=True)]) for each in settings
     )

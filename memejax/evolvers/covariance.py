@@ -68,8 +68,9 @@ class Covariance(Struct):
             return Covariance(self.widths * root, None, self.path / root)
         if self.pending is None or self.age is None:
             return self._factorised(kept * jnp.eye(size) + news)
-        waiting = self.replace(pending=kept * self.pending + news, age=self.age + rate)
-        return lax.cond(waiting.age * size > 0.5, lambda old: old._factorised(old.pending), lambda old: old, waiting)
+        age = self.age + rate
+        waiting = self.replace(pending=kept * self.pending + news, age=age)
+        return lax.cond(age * size > 0.5, lambda old: old._factorised(old.pending), lambda old: old, waiting)
 
     def _factorised(self, change: Array) -> "Covariance":
         assert self.factor is not None

@@ -44,6 +44,20 @@ def simulated_binary(key: Array, domain: Domain, mothers: Array, fathers: Array)
     return _mix(domain, mothers, fathers, (1 + jnp.where(words & 1, spread, -spread)) / 2)
 
 
+def uniform_or_line(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
+    """Uniform, but the real genes of one child in five lie on the line through its parents, at a normal distance.
+
+    Uniform crossover solves separable problems, and lines follow the valleys that it cannot.
+    """
+    uniform_key, chance_key, line_key = random.split(key, 3)
+    children = uniform(uniform_key, domain, mothers, fathers)
+    if not domain.has_real:
+        return children
+    on_line = (random.uniform(chance_key, (len(mothers), 1)) < 0.2) & ~domain.discrete[None]
+    line = mothers + 3 * random.normal(line_key, (len(mothers), 1)) * (fathers - mothers)
+    return jnp.where(on_line, domain.clip(line), children)
+
+
 def _mix(domain: Domain, mothers: Array, fathers: Array, share: Array) -> Array:
     children = domain.clip(mothers + share * (fathers - mothers))
     if domain.has_unordered:
@@ -53,6 +67,7 @@ def _mix(domain: Domain, mothers: Array, fathers: Array, share: Array) -> Array:
 
 
 CROSSOVERS: dict[str, Crossover] = {
+    "uniform_or_line": uniform_or_line,
     "uniform": uniform,
     "one_point": one_point,
     "two_point": two_point,

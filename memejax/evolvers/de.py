@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, Population, Task
@@ -55,8 +55,8 @@ class DE(Algorithm):
     """SHADE: differential evolution that learns its weight F and crossover rate CR from the trials that succeed.
 
     Each individual x is crossed with the mutant `x + F * (leader - x) + F * (a - b)`, and replaced by the trial unless
-    that is worse. The leader is one of the best few, and a and b are two other individuals. See Tanabe and Fukunaga
-    (2013), "Success-history based parameter adaptation for differential evolution".
+    that is worse. The leader is one of the best few, and a and b are two other individuals, a the better. See Tanabe
+    and Fukunaga (2013), "Success-history based parameter adaptation for differential evolution". It has no archive.
 
     With a noisy objective, each generation measures the parents again, beside their trials.
 
@@ -67,8 +67,8 @@ class DE(Algorithm):
     """
 
     population_size: int | None = static(default=None)
-    leaders: Any = 0.1
-    memory_size: int = static(default=6)
+    leaders: Any = 0.05
+    memory_size: int = static(default=4)
 
     def __post_init__(self) -> None:
         require_size("population_size", self.population_size, _SMALLEST)
@@ -80,9 +80,11 @@ class DE(Algorithm):
         return self.population_size or min(max(5 * task.domain.size, 20), 100)
 
     def init(self, task: Task, key: Array, start: Array) -> DEState:
-        size, half = self.size(task), jnp.full(self.memory_size, 0.5, float)
+        size, rows = self.size(task), self.memory_size
+        # Crossover rates start spread out, as separable problems want low ones and the rest want high ones.
+        memory = Controls(jnp.full(rows, 0.5, float), (jnp.arange(rows, dtype=float) + 0.5) / rows)
         population = Population(task.domain.sample(key, size), task.unheard(size))
-        return DEState(population, Controls(half, half), jnp.int32(0), Stagnation.start(task))
+        return DEState(population, memory, jnp.int32(0), Stagnation.start(task))
 
     def ask(self, task: Task, state: DEState, key: Array) -> Request:
         control_key, mutant_key, cross_key, fresh_key = random.split(key, 4)
@@ -90,7 +92,9 @@ class DE(Algorithm):
         controls = state.memory.draw(control_key, size)
         mutants = self._mutants(task.domain, mutant_key, parents, controls.weight)
         trials = _cross(task.domain, cross_key, parents.points, mutants, controls.crossover)
-        trials = select(parents.score.failed, task.domain.sample(fresh_key, size), trials)
+        # Until a trial has given a finite value, there is nothing for the empty rows to move toward.
+        fresh = parents.score.failed & state.stagnation.record.failed
+        trials = select(fresh, state.stagnation.region(task.domain).sample(fresh_key, size), trials)
         return Request(jnp.concatenate([trials, parents.points]) if task.noisy else trials, memo=controls)
 
     def _mutants(self, domain: Domain, key: Array, population: Population, weight: Array) -> Array:
@@ -99,6 +103,11 @@ class DE(Algorithm):
         leaders = jnp.maximum(jnp.asarray(self.leaders * size + 0.5, jnp.int32), 2)
         leader = take(population.score.order(), random.integers(leader_key, (size,), leaders))
         first, second = two_others(pair_key, size)
+        swap = take(population.score, second).beats(take(population.score, first))
+        # The barrier keeps the work for each row out of the kernel for each gene.
+        leader, first, second, weight = lax.optimization_barrier(
+            (leader, jnp.where(swap, second, first), jnp.where(swap, first, second), weight)
+        )
         difference = take(points, leader) - points + take(points, first) - take(points, second)
         mutants = points + weight[:, None] * difference
         # Halfway to a bound that was crossed, so that the population does not pile up on it.

@@ -51,7 +51,8 @@ class GA(Algorithm):
     Args:
         population_size: At least 2. None is 2 for each variable, within [32, 64].
         selection: "tournament", or "roulette", which is in proportion to the gain over a recent worst score.
-        crossover: "uniform", "one_point", "two_point", "blend" or "sbx".
+        crossover: "uniform_or_line", "uniform", "one_point", "two_point", "blend" or "sbx". None is the first where
+            a child must earn its row (see `elites`), and else the second, since lines would scatter the population.
         mutation: "gaussian", "cauchy" or "reset". Bits flip, and choices take another option, under all three.
         crossover_rate: The chance that a child has two parents.
         mutation_rate: The chance that a gene mutates. None is 1/n for n genes, and half that if any is real.
@@ -65,7 +66,7 @@ class GA(Algorithm):
 
     population_size: int | None = static(default=None)
     selection: str = static(default="tournament")
-    crossover: str = static(default="uniform")
+    crossover: str | None = static(default=None)
     mutation: str = static(default="gaussian")
     crossover_rate: Any = 1.0
     mutation_rate: Any = None
@@ -78,7 +79,7 @@ class GA(Algorithm):
     def __post_init__(self) -> None:
         require_size("population_size", self.population_size, 2)
         require_one_of("selection", self.selection, ("tournament", "roulette"))
-        require_one_of("crossover", self.crossover, CROSSOVERS)
+        require_one_of("crossover", self.crossover, (None, *CROSSOVERS))
         require_one_of("mutation", self.mutation, MUTATIONS)
         require_range("crossover_rate", self.crossover_rate, 0, 1)
         require_range("mutation_rate", self.mutation_rate, 0, 1)
@@ -92,6 +93,9 @@ class GA(Algorithm):
     def size(self, task: Task) -> int:
         """How many individuals there are."""
         return self.population_size or max(min(max(2 * task.domain.size, 32), 64), 2 * (self.elites or 0))
+
+    def _contests_rows(self, task: Task) -> bool:
+        return self.elites is None and not task.noisy
 
     def init(self, task: Task, key: Array, start: Array) -> GAState:
         size = self.size(task)
@@ -111,9 +115,10 @@ class GA(Algorithm):
         # The barriers keep the work for each row out of the kernel for each gene, and that kernel out of its readers.
         mothers, fathers, creep, fresh = lax.optimization_barrier((mothers, fathers, creep, fresh))
         parents = (take(population.points, rows) for rows in (mothers, fathers))
-        children = CROSSOVERS[self.crossover](cross_key, task.domain, *parents)
+        crossover = self.crossover or ("uniform_or_line" if self._contests_rows(task) else "uniform")
+        children = CROSSOVERS[crossover](cross_key, task.domain, *parents)
         children = self._mutate(task.domain, mutate_key, children, creep)
-        children = select(fresh, task.domain.sample(fresh_key, size), children)
+        children = select(fresh, state.stagnation.region(task.domain).sample(fresh_key, size), children)
         if task.noisy and self.elites:
             # Elites are measured again, so that none lives on by one lucky value.
             elites = take(population.points, population.score.order()[: self.elites])
@@ -142,7 +147,7 @@ class GA(Algorithm):
     def tell(self, task: Task, state: GAState, request: Request, reply: Reply, key: Array) -> GAState:
         old, (creep, fresh) = state.population, request.memo
         # A random point is no heir, and must not push out a better one that was injected.
-        contested = fresh | (self.elites is None and not task.noisy)
+        contested = fresh | self._contests_rows(task)
         enters = reply.heard & ~(contested & old.score.beats(reply.score))
         population = select(enters, Population(request.points, reply.score), old)
         if self.elites and not task.noisy:

@@ -18,11 +18,8 @@ from memejax.core.pytree import Struct, concatenate, repeat, select, take
 from memejax.evolvers.bounds import fold, unfold
 from memejax.evolvers.cma_rates import Rates
 from memejax.evolvers.covariance import Covariance
-from memejax.evolvers.stagnation import Stagnation, clearly_beats, is_point
+from memejax.evolvers.stagnation import BLIND_REACH, Stagnation, clearly_beats, is_point
 from memejax.evolvers.totals import totals
-
-# How much the distribution widens after a generation without one finite value.
-_BLIND_GROWTH = 1.5
 
 
 class Gaussian(Struct):
@@ -75,7 +72,7 @@ class Gaussian(Struct):
         # A failed point never attracts, and the guest never repels.
         good, bad = jnp.where(score.failed, 0, jnp.maximum(weights, 0)), jnp.where(heard, jnp.minimum(weights, 0), 0)
         at_best, at_median = (jnp.where(ranks == rank, places, 0) for rank in (0, rates.size.astype(jnp.int32) // 2))
-        good_sum, good_squares, bad_sum, told, best, median = totals(good, good**2, bad, heard, at_best, at_median)
+        good_sum, good_squares, bad_sum, told, *best_and_median = totals(good, good**2, bad, heard, at_best, at_median)
 
         # With no finite value to go by, every rate is zero.
         informed = (good_sum > 0) & (told > 0)
@@ -85,7 +82,6 @@ class Gaussian(Struct):
         step_path = (1 - informed * rates.step_path) * self.step_path + rates.step_path_gain * standard_shift
         length = jnp.linalg.norm(step_path)
         growth = jnp.exp(jnp.minimum(rates.growth * (length - rates.expected_length), 1))
-        growth = jnp.where(informed, growth, jnp.where(told > 0, _BLIND_GROWTH, 1))
 
         # While the step size is far too small, the path would stretch the covariance in its place.
         steady = length < rates.steady_length
@@ -99,11 +95,13 @@ class Gaussian(Struct):
         new = old.replace(path=path).learn(kept, rank_one * old.square(path) + rank_mu * scatter, rank_one + rank_mu)
 
         mean = self.mean + old.stretch(shift)
-        best, median = take(score, best), take(score, median)
+        widening = jnp.where(told > 0, jnp.minimum(new.widths / 2, BLIND_REACH), 0)
+        widths = jnp.where(informed, new.widths * growth, new.widths + widening)
+        best, median = (take(score, row) for row in best_and_median)
         watched = (self.stagnation.after(median), jnp.where(clearly_beats(best, median), 0, self.flat + 1))
         return Gaussian(
             mean,
-            new.replace(widths=_limit_widths(domain, new.widths * growth, mean)),
+            new.replace(widths=_limit_widths(domain, widths, mean)),
             step_path,
             self.guest.only(told == 0),
             *select(told > 0, watched, (self.stagnation, self.flat)),

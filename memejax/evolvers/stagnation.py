@@ -4,8 +4,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.algorithm import Task
+from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, select
+
+# How much farther a search looks, in coordinates, after each generation without one finite value.
+BLIND_REACH = 0.05
 
 
 def resolution() -> float:
@@ -40,3 +44,9 @@ class Stagnation(Struct):
     def after(self, score: Score) -> "Stagnation":
         improved = clearly_beats(score, self.record)
         return Stagnation(select(improved, score, self.record), jnp.where(improved, 0, self.age + 1))
+
+    def region(self, domain: Domain) -> Domain:
+        """Where to draw random points: the home region, which widens toward the bounds until a value is finite."""
+        reach = jnp.where(self.record.failed, BLIND_REACH * self.age, 0)
+        lower, upper = domain.clip(domain.home_lower - reach), domain.clip(domain.home_upper + reach)
+        return domain.replace(home_lower=lower, home_upper=upper)
