@@ -35,9 +35,10 @@ def test_no_lucky_sample_lives_on(algorithm):
         return jnp.sum((x - 1) ** 2) + noise - 1000 * (luck < 0.002)
 
     problem = mj.Problem(fun, [(-5, 5)] * 4, noisy=True)
-    state, _ = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 300)
-    assert np.sum(state.search.population.score.value < -500) <= 1
-    assert np.sum((state.best.x - 1) ** 2) < 0.1
+    keys = mj.random.split(jax.random.key(0), 15)
+    states = jax.vmap(lambda key: mj.run(algorithm, problem, mj.init(algorithm, problem, key), 300)[0])(keys)
+    assert np.mean(states.search.population.score.value < -500) < 0.01
+    assert np.median(np.sum((states.best.values - 1) ** 2, axis=1)) < 0.1
 
 
 @each_evolver
