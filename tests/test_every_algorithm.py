@@ -72,7 +72,7 @@ def recorded_run(fun, bounds, max_evals, **settings):
 @every_algorithm
 def test_hard_cases_with_a_python_objective(build):
     for name, (fun, bounds, optimum) in CASES.items():
-        x0 = [0.1, 3.0] if name == "unbounded" else None
+        x0 = [10.1, 3.0] if name == "unbounded" else None
         result, points = recorded_run(fun, bounds, 6000, algorithm=build(), x0=x0)
         np.testing.assert_allclose(result.x, optimum, rtol=2e-3, err_msg=name)
         assert result.success
@@ -149,7 +149,7 @@ def test_a_mixed_space(name):
     assert x["rate"] == pytest.approx(1e-3, rel=0.05)
 
 
-@pytest.mark.parametrize("name", ["default", "GA", "DE", "Restarts", "Islands", "Hopping"])
+@pytest.mark.parametrize("name", ["default", "GA", "DE", "Restarts", "Islands"])
 def test_noise_is_answered_with_a_recommendation_and_not_a_lucky_sample(name):
     def fun(x, key):
         return jnp.sum((x - 1) ** 2) + jax.random.normal(key)

@@ -43,7 +43,7 @@ class Hopping(Algorithm):
 
     Each local search starts from a Gaussian mutation of one shared parent. The result replaces the parent with
     probability `exp(-loss / T)`, where T is `temperature` times the running median change between minima.
-    Without memes it judges the mutations themselves, which makes it a self-adapting annealer.
+    Without memes it keeps only the mutations that gain, which makes it a (1+lambda) evolution strategy that restarts.
 
     Args:
         population_size: How many mutations are tried at once. More suit a GPU, but need more evaluations.
@@ -133,6 +133,8 @@ class Hopping(Algorithm):
     def tell(self, task: Task, state: HoppingState, request: Request, reply: Reply, key: Array) -> HoppingState:
         # With no local search nothing comes back to the parent, so the one-fifth rule sets the width.
         state = self._widen(state, reply.heard, ~take(state.population.score, 0).beats(reply.score), 0.2)
+        # Nor are there basins to climb out of: with no typical change, only gains are accepted.
+        state = state if task.noisy else state.replace(change=jnp.zeros_like(state.change))
         return self._judge(task, state, Population(request.points, reply.score), reply.heard, key)
 
     def plan_beside_memes(self, task: Task) -> Plan:

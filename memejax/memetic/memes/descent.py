@@ -3,7 +3,8 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from memejax.core.algorithm import Task
 from memejax.core.outcome import worst
@@ -96,45 +97,56 @@ class Descent(Meme):
         point, value, raw = points[0], feedback.value[0], feedback.gradient[0]
         starting = state.value >= worst()
         step = point - state.point
-        slope = (state.gradient * step).sum()
         gain = (state.value - value) / state.scale
-
         free = ~(((point <= domain.lower) & (raw > 0)) | ((point >= domain.upper) & (raw < 0)))
-        scale = jnp.abs(jnp.where(free, raw, 0)).max()
+        raw, old = jnp.where(free, raw, 0), jnp.where(free, state.gradient, 0)
+        slope, old_slope, new_slope, scale, moved = _in_one_pass(
+            sums=(state.gradient * step, old * step, raw * step), largest=(raw, step)
+        )
+
         stationary = scale == 0
-        has_gradient = (value < worst()) & (scale > 0) & (scale < worst() * eps)
+        has_gradient = (value < worst()) & (scale > 0) & (scale < worst() * eps) & ~jnp.isnan(new_slope)
         improved = (value < state.value) & (starting | (gain >= -_SUFFICIENT_DECREASE * slope))
         accepted = improved & has_gradient
         scale = jnp.where(accepted, scale, state.scale)
-        gradient = jnp.where(accepted, jnp.where(free, raw, 0) / scale, state.gradient)
+        gradient = jnp.where(accepted, raw / scale, state.gradient)
 
         # Powell's damping: where the function is flat or concave along the step, learn to step five times as far.
         rescale = state.scale / scale
-        change = jnp.where(free, gradient - rescale * state.gradient, 0)
-        seen, expected = (step * change).sum(), -state.length * rescale * slope
+        seen, expected = new_slope / scale - rescale * old_slope, -state.length * rescale * slope
         blend = jnp.where(seen < _LEAST_CURVATURE * expected, (1 - _LEAST_CURVATURE) * expected / (expected - seen), 1)
-        change = blend * change - (1 - blend) * state.length * rescale * state.gradient
+        change = blend * (gradient - rescale * old) - (1 - blend) * state.length * rescale * state.gradient
         usable = accepted & ~starting & (expected > 0) & (rescale < eps**-2)
-        steps = state.steps + usable
         secant = Secant(step, change, jnp.clip(rescale, eps**2, eps**-2), usable, usable & (state.steps == 0))
         curvature, newton = self.precondition(state.curvature, secant, gradient)
 
-        moved = jnp.abs(step).max()
-        reach = jnp.where(starting, state.reach, jnp.maximum(state.reach, 2 * moved))
         # A model that has gone wrong, or that has seen nothing yet, gives way to steepest descent.
-        trusted = (steps > 0) & ((gradient * newton).sum() > 0) & (jnp.abs(newton).max() < worst() * eps)
-        direction = -jnp.where(trusted & free & domain.smooth, newton, reach * gradient)
-        length = jnp.minimum(1, reach / jnp.abs(direction).max())
-        forward = (point, value, direction, length, reach)
+        newton = jnp.where(free & domain.smooth, newton, 0)
+        promise, longest = _in_one_pass(sums=(gradient * newton,), largest=(newton,))
+        trusted = (state.steps + usable > 0) & (promise > 0) & (longest < worst() * eps)
+        reach = jnp.where(starting, state.reach, jnp.maximum(state.reach, 2 * moved))
+        length = jnp.where(trusted, jnp.minimum(1, reach / longest), 1)
+        forward = (point, value, -jnp.where(trusted, newton, reach * gradient), length, reach)
 
         # The minimum of the parabola through both values and the slope, within safe limits.
-        shrink = jnp.clip(jnp.nan_to_num(0.5 * slope / (slope + gain), nan=0.0), 0.1, 0.5)
+        shrink = jnp.where(slope + gain < 0, jnp.clip(0.5 * slope / (slope + gain), 0.1, 0.5), 0.5)
         backward = (state.point, state.value, state.direction, state.length * shrink, jnp.minimum(state.reach, moved))
         point, value, direction, length, reach = select(accepted, forward, backward)
 
         trial = length * direction
-        stuck = (jnp.abs(trial) <= eps * jnp.maximum(jnp.abs(point), eps)).all()
-        futile = trusted & (-(gradient * trial).sum() * scale <= 0.1 * eps * jnp.abs(value))
-        done = stuck | futile | (improved & stationary)
-        steps = jnp.where(trusted, steps, 0)
+        hoped, stride = _in_one_pass(sums=(-gradient * trial,), largest=(trial / jnp.maximum(jnp.abs(point), eps),))
+        futile = trusted & (hoped * scale <= 0.1 * eps * jnp.abs(value))
+        done = (stride <= eps) | futile | (improved & stationary)
+        steps = jnp.where(trusted | ~accepted, state.steps + usable, 0)
         return DescentState(point, value, gradient, scale, direction, length, reach, steps, curvature, done)
+
+
+def _in_one_pass(sums: tuple[Array, ...], largest: tuple[Array, ...]) -> tuple[Array, ...]:
+    """The sums of some vectors, then the largest magnitudes of others. Apart, each takes three kernels on a CPU."""
+    operations = (lax.add,) * len(sums) + (lax.max,) * len(largest)
+    return lax.reduce(
+        (*sums, *map(jnp.abs, largest)),
+        (np.zeros((), sums[0].dtype),) * len(operations),
+        lambda left, right: tuple(combine(*pair) for combine, *pair in zip(operations, left, right, strict=True)),
+        (0,),
+    )

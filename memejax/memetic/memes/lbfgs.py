@@ -5,12 +5,12 @@ import numpy as np
 from jax import Array
 
 from memejax.core.checks import require_size
-from memejax.core.pytree import Struct, static
+from memejax.core.pytree import Struct, select, static, take
 from memejax.memetic.memes.descent import Descent, Secant
 
 
 class Pairs(Struct):
-    """The last steps, their changes in the gradient and the reciprocals of their products; oldest first."""
+    """The last steps, their changes in the gradient and the reciprocals of their products. The newest, then oldest first."""
 
     steps: Array
     changes: Array
@@ -37,17 +37,17 @@ class LBFGS(Descent):
         import optax  # here, since it would add a quarter to the time that `import memejax` takes
 
         # optax writes the new pair at a rotating index, which would be a scatter across lanes. With its count held
-        # at 1 it writes row 0, so the rows are rotated here instead. Without a new pair, the last is written again.
-        def rotated(old: Array) -> Array:
-            return jnp.where(secant.usable, old, jnp.roll(old, 1, axis=0))
-
-        changes = curvature.changes * secant.rescale
-        weights = jnp.where(secant.first, 0, curvature.weights / secant.rescale)
-        step = jnp.where(secant.usable, secant.step, curvature.steps[-1])
-        change = jnp.where(secant.usable, secant.change, changes[-1])
+        # at 1 it writes row 0, so the rows are rotated here instead. Without a new pair, row 0 is written as it was.
+        memory = Pairs(
+            curvature.steps,
+            curvature.changes * secant.rescale,
+            jnp.where(secant.first, 0, curvature.weights / secant.rescale),
+        )
+        step, change = select(secant.usable, (secant.step, secant.change), (memory.steps[0], memory.changes[0]))
+        rotation = (jnp.arange(self.memory, dtype=jnp.int32) + secant.usable) % self.memory
+        memory = take(memory, rotation)
         state = optax.ScaleByLBFGSState(
-            np.int32(1), jnp.zeros_like(step), gradient - change, *map(rotated, (curvature.steps, changes, weights))
+            np.int32(1), jnp.zeros_like(step), gradient - change, memory.steps, memory.changes, memory.weights
         )
         newton, state = optax.scale_by_lbfgs(self.memory).update(gradient, state, step)
-        memory = (state.diff_params_memory, state.diff_updates_memory, state.weights_memory)
-        return Pairs(*(jnp.roll(rows, -1, axis=0) for rows in memory)), newton
+        return Pairs(state.diff_params_memory, state.diff_updates_memory, state.weights_memory), newton
