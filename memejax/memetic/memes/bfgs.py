@@ -16,10 +16,10 @@ class BFGS(Descent):
 
     Args:
         boldness: The first model is this many times the inverse of the curvature along the first step. A larger one
-            takes more trials and fewer steps on ill-conditioned problems.
+            takes fewer steps on ill-conditioned problems, and more trials on well-conditioned ones.
     """
 
-    boldness: Any = 1.0
+    boldness: Any = 10.0
 
     def __post_init__(self) -> None:
         require_range("boldness", self.boldness, 1e-6, 1e6)

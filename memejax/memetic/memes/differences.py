@@ -3,7 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from memejax.core.algorithm import Task
 from memejax.core.domain import Domain
@@ -28,6 +28,11 @@ class Sample(Struct):
     point: Array
     value: Array
     outputs: Array
+
+    def precision(self) -> Array:
+        """The outputs' relative rounding error. An objective may well work in float32 inside a float64 search."""
+        single = (lax.reduce_precision(self.outputs, exponent_bits=8, mantissa_bits=23) == self.outputs).all()
+        return jnp.where(single & (self.outputs != 0).any(), 2.0**-23, epsilon())
 
 
 class Stencil(Struct):
@@ -159,7 +164,7 @@ class FiniteDifferences(Meme):
         complete = ~rejected & (stretch == 0) & ~pending.any()
 
         # The inner meme hears either a trial that failed, or the best one with its derivatives.
-        inner = select(state.rechecking, self.inner.resume(task, state.inner, best.point, state.radius), state.inner)
+        inner = select(state.rechecking, self._revived(task, state), state.inner)
         told = select(complete, best, trial)
         derivative = jnp.where(complete, stencil.derivative(), jnp.nan)
         inner = self.inner.hear(task, inner, told.point[None], self._feedback(task, told, derivative))
@@ -185,8 +190,14 @@ class FiniteDifferences(Meme):
             done=done,
         )
 
+    def _revived(self, task: Task, state: DifferencesState) -> Any:
+        """The inner state after a stall. Before giving up it starts afresh, in case noise has spoiled its model."""
+        where = (state.best.point, state.radius)
+        resumed = self.inner.resume(task, state.inner, *where)
+        return select(state.rechecks == _MOST_RECHECKS - 1, self.inner.init(task, *where), resumed)
+
     def _has_gained(self, state: DifferencesState, best: Sample) -> Array:
-        return state.checked - best.value > 16 * epsilon() * jnp.abs(best.value)
+        return state.checked - best.value > 16 * best.precision() * jnp.abs(best.value)
 
     def _feedback(self, task: Task, sample: Sample, derivative: Array) -> Feedback:
         if self._of_residuals(task):
@@ -208,7 +219,7 @@ def _neighbours(domain: Domain, state: DifferencesState) -> Array:
     """Where each variable goes in its own stencil point."""
     point, stencil = state.best.point, state.stencil
     size = jnp.abs(point)
-    length = jnp.sqrt(epsilon() * size) * jnp.sqrt(jnp.minimum(size, domain.upper - domain.lower))
+    length = jnp.sqrt(state.best.precision() * size) * jnp.sqrt(jnp.minimum(size, domain.upper - domain.lower))
     length = jnp.maximum(length, jnp.abs(stencil.spacing))
     again = state.rechecking & (stencil.offsets != 0)
     step = inward(domain, point, length * jnp.sign(jnp.where(again, -stencil.offsets, stencil.spacing)))
@@ -227,7 +238,7 @@ def _measure(domain: Domain, state: DifferencesState, measured: Array, outputs: 
     bends = (slopes - old.slopes) / (offsets - old.offsets)[:, None]
     paired = usable & state.rechecking & (old.offsets != 0) & jnp.isfinite(bends).all(axis=1)
 
-    rounding = epsilon() * jnp.abs(centre.outputs).max()
+    rounding = centre.precision() * jnp.abs(centre.outputs).max()
     signal = jnp.abs(bends).max(axis=1) * offsets**2
     resize = jnp.where(signal > 0, jnp.sqrt(_SIGNAL * rounding / signal), _MOST_RESIZE)
     length = jnp.abs(offsets) * jnp.clip(resize, 1 / _MOST_RESIZE, _MOST_RESIZE)

@@ -21,7 +21,7 @@ def dense_bfgs(pairs, scaling_pair):
     return inverse
 
 
-@pytest.mark.parametrize("meme", [memes.BFGS(), memes.LBFGS(memory=3)], ids=lambda meme: meme.name)
+@pytest.mark.parametrize("meme", [memes.BFGS(boldness=1.0), memes.LBFGS(memory=3)], ids=lambda meme: meme.name)
 def test_directions_match_the_textbook_update(meme, x64):
     rng = np.random.default_rng(1)
     root = rng.normal(size=(SIZE, SIZE))

@@ -95,6 +95,12 @@ def test_quasi_newton_is_accurate_in_float32(search, fun):
         assert search(memes.QuasiNewton(), fun, BOUNDS, start).run(3000).value < 1e-6
 
 
+def test_quasi_newton_on_a_float32_objective_in_a_float64_search(search, x64):
+    for start in STARTS:
+        run = search(memes.QuasiNewton(), lambda x: scipy.optimize.rosen(x.astype(np.float32)), BOUNDS, start)
+        assert run.run(3000).value < 1e-6
+
+
 def test_quasi_newton_fits_its_differences_to_a_wide_box(search):
     assert search(memes.QuasiNewton(), scipy.optimize.rosen, [(-1e4, 1e4)] * SIZE, STARTS[0]).run(5000).value < 1e-6
 
