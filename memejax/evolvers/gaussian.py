@@ -15,11 +15,11 @@ from memejax.core.algorithm import Population, Task
 from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, concatenate, repeat, select, take
+from memejax.core.totals import totals
 from memejax.evolvers.bounds import fold, unfold
 from memejax.evolvers.cma_rates import Rates
 from memejax.evolvers.covariance import Covariance
 from memejax.evolvers.stagnation import BLIND_REACH, Stagnation, clearly_beats, is_point
-from memejax.evolvers.totals import totals
 
 
 class Gaussian(Struct):

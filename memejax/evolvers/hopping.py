@@ -55,9 +55,9 @@ class Hopping(Algorithm):
 
     population_size: int = static(default=4)
     width: float = 0.1
-    return_rate: float = 0.4
-    temperature: float = 0.4
-    restart_after: int = 100
+    return_rate: float = 0.25
+    temperature: float = 0.2
+    restart_after: int = 150
 
     def __post_init__(self) -> None:
         require_size("population_size", self.population_size)

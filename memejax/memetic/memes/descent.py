@@ -3,13 +3,13 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from memejax.core.algorithm import Task
 from memejax.core.outcome import worst
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, select
+from memejax.core.totals import totals
 from memejax.memetic.meme import Feedback, Meme
 
 _SUFFICIENT_DECREASE = 1e-4
@@ -100,8 +100,8 @@ class Descent(Meme):
         gain = (state.value - value) / state.scale
         free = ~(((point <= domain.lower) & (raw > 0)) | ((point >= domain.upper) & (raw < 0)))
         raw, old = jnp.where(free, raw, 0), jnp.where(free, state.gradient, 0)
-        slope, old_slope, new_slope, scale, moved = _in_one_pass(
-            sums=(state.gradient * step, old * step, raw * step), largest=(raw, step)
+        slope, old_slope, new_slope, scale, moved = totals(
+            state.gradient * step, old * step, raw * step, largest=(raw, step)
         )
 
         stationary = scale == 0
@@ -122,7 +122,7 @@ class Descent(Meme):
 
         # A model that has gone wrong, or that has seen nothing yet, gives way to steepest descent.
         newton = jnp.where(free & domain.smooth, newton, 0)
-        promise, longest = _in_one_pass(sums=(gradient * newton,), largest=(newton,))
+        promise, longest = totals(gradient * newton, largest=(newton,))
         trusted = (state.steps + usable > 0) & (promise > 0) & (longest < worst() * eps)
         reach = jnp.where(starting, state.reach, jnp.maximum(state.reach, 2 * moved))
         length = jnp.where(trusted, jnp.minimum(1, reach / longest), 1)
@@ -134,19 +134,8 @@ class Descent(Meme):
         point, value, direction, length, reach = select(accepted, forward, backward)
 
         trial = length * direction
-        hoped, stride = _in_one_pass(sums=(-gradient * trial,), largest=(trial / jnp.maximum(jnp.abs(point), eps),))
+        hoped, stride = totals(-gradient * trial, largest=(trial / jnp.maximum(jnp.abs(point), eps),))
         futile = trusted & (hoped * scale <= 0.1 * eps * jnp.abs(value))
         done = (stride <= eps) | futile | (improved & stationary)
         steps = jnp.where(trusted | ~accepted, state.steps + usable, 0)
         return DescentState(point, value, gradient, scale, direction, length, reach, steps, curvature, done)
-
-
-def _in_one_pass(sums: tuple[Array, ...], largest: tuple[Array, ...]) -> tuple[Array, ...]:
-    """The sums of some vectors, then the largest magnitudes of others. Apart, each takes three kernels on a CPU."""
-    operations = (lax.add,) * len(sums) + (lax.max,) * len(largest)
-    return lax.reduce(
-        (*sums, *map(jnp.abs, largest)),
-        (np.zeros((), sums[0].dtype),) * len(operations),
-        lambda left, right: tuple(combine(*pair) for combine, *pair in zip(operations, left, right, strict=True)),
-        (0,),
-    )
