@@ -98,6 +98,13 @@ def _switch(instruction: Array, branches: dict[int, Callable[..., Any]], *operan
     return lax.switch(index, list(branches.values()), *operands)
 
 
+def _fall_through(instructions: dict[int, Callable[[State], State]], state: State) -> State:
+    """Run each instruction in turn if the cursor is at it. A loop works in place, where a switch copies the state."""
+    for number, instruction in instructions.items():
+        state = lax.while_loop(lambda state, number=number: state.cursor.instruction == number, instruction, state)  # type: ignore[misc]
+    return state
+
+
 def _pad(tree: Any, lanes: int) -> Any:
     return concatenate(tree, repeat(take(tree, 0), lanes - rows(tree)))
 
@@ -114,7 +121,7 @@ def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, St
     moves = np.array(list(program.moves), np.int32)
     state = lax.while_loop(
         lambda state: (state.cursor.instruction == moves).any() & ~state.done,
-        lambda state: _switch(state.cursor.instruction, program.moves, state),
+        lambda state: _fall_through(program.moves, state),
         state,
     )
     state, key = state.next_key()
@@ -157,24 +164,28 @@ def evaluate(algorithm: Algorithm, problem: Problem, query: Query) -> Evaluation
 
 
 def tell_in_turn(algorithm: Algorithm, problem: Problem, state: State, query: Query, got: Evaluation) -> State:
-    """`tell`, for a query that is known to be current."""
+    """`tell`, for a query that is known to be current. One that names no tick is ignored."""
     program = _flatten(algorithm, problem)
     key = random.from_words(query.seed)
     complete = _complete(problem, got, len(query.live))
 
-    def closer(tick: Tick, after: int) -> Callable[[], State]:
-        def branch() -> State:
+    def closer(tick: Tick, after: int) -> Callable[[State], State]:
+        def close(state: State) -> State:
             # Asking again with the same key recovers the memo, which differs in shape from tick to tick.
             request, _, affordable = open_tick(problem, tick, state, key)
             points, values, live, own = take((query.points, query.values, query.live, complete), slice(len(affordable)))
             told = close_tick(problem, tick, state, key, request.replace(points=points), values, live & affordable, own)
             if got.gradient is None and got.jacobian is None:
                 told = told.replace(ledger=told.ledger.replace(gradients=state.ledger.gradients))
-            return _jump(told, after)
+            # Negative for now, so that a tick which comes straight after is not closed as well.
+            return _jump(told, ~after)
 
-        return branch
+        return close
 
-    told = _switch(query.instruction, {number: closer(*entry) for number, entry in program.ticks.items()})
+    told = _fall_through(
+        {number: closer(*entry) for number, entry in program.ticks.items()}, _jump(state, query.instruction)
+    )
+    told = _jump(told, jnp.where(told.cursor.instruction < 0, ~told.cursor.instruction, state.cursor.instruction))
     return told.replace(cursor=told.cursor.replace(told=told.cursor.told + 1))
 
 

@@ -156,7 +156,7 @@ def trace(fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], noisy:
         closed, outputs = jax.make_jaxpr(call, return_shape=True)(numeric, values, words)
         return _interned(Objective(closed, outputs)), (*closed.consts, *numeric)
 
-    # Python numbers in `args` are traced where they can be, so that new ones compile nothing. Sizes and switches cannot.
+    # Python numbers in `args` are traced, so that new ones compile nothing, unless they are sizes or switches.
     attempts = [(float, int), (float,), ()] if any(type(leaf) in (float, int) for leaf in leaves) else [()]
     for number_types in attempts[:-1]:
         try:

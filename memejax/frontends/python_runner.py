@@ -1,5 +1,6 @@
 """Runs a search on a plain Python objective: the same ticks, from a loop, with one jitted call for each."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from memejax.core import driver, random
 from memejax.core.algorithm import Algorithm, Task, Wrapper
@@ -54,18 +55,21 @@ def _view(watched: _Watched, state: State, query: Query) -> tuple[Any, ...]:
     return head, query.live, query.values, Stretch(state.best.value, state.evaluations, milestone)
 
 
-@jax.jit(static_argnums=0)
-def _tick(packing: Packing, packed: Array, results: Array) -> tuple[Array, Array]:
+def _tick(packing: Packing, watched: _Watched, packed: Array, results: Array) -> tuple[Array, Array]:
     """Tell and ask again. A row of `results` is: heard, the call's number, value, constraints, residuals."""
-    watched, state, query = packing.unpack(packed)
+    state, query = packing.unpack(packed)
     problem = watched.problem
     outcome = Packing.of(problem.outputs.replace(aux=None)).unpack(results[:, 2:]).replace(aux=results[:, 1])
     heard = query.replace(live=results[:, 0] > 0)
-    state = lax.cond(
-        query.id >= 0, lambda: tell_in_turn(watched, problem, state, heard, Evaluation(outcome)), lambda: state
-    )
+    state = tell_in_turn(watched, problem, state, heard, Evaluation(outcome))
     query, state = ask(watched, problem, state)
-    return pack((watched, state, query)), pack(_view(watched, state, query))
+    return pack((state, query)), pack(_view(watched, state, query))
+
+
+@functools.lru_cache(maxsize=64)
+def _jitted_tick(packing: Packing, structure: Any) -> Callable[..., tuple[Array, Array]]:
+    """`_tick` on bare arrays, so that a call walks no pytree."""
+    return jax.jit(lambda *arrays: _tick(packing, structure.unflatten(arrays[:-2]), *arrays[-2:]))
 
 
 @jax.jit
@@ -116,11 +120,17 @@ class PythonRunner:
         """Pack a new search and ask for its first points, off the clock."""
         shapes = ask.eval_shape(watched, self.problem, state)[0]
         unasked = jax.tree.map(lambda leaf: np.full(leaf.shape, -1).astype(leaf.dtype), shapes)
-        self._packing = Packing.of((watched, state, unasked))
+        self._packing = Packing.of((state, unasked))
+        self._settings, structure = jax.tree.flatten(jax.device_put(watched))
+        self._tick = _jitted_tick(self._packing, structure)
         self._stretch_packing = Packing.of(_view(watched, state, unasked)[-1])
         self._lanes = len(unasked.live)
         self._columns = 2 + sum(leaf.size for leaf in jax.tree.leaves(self.problem.outputs.replace(aux=None)))
-        self._now: tuple[Array, Any, np.ndarray] = (jnp.asarray(pack((watched, state, unasked), np)), None, self._blank_results())
+        self._now: tuple[Array, Any, np.ndarray] = (
+            jnp.asarray(pack((state, unasked), np)),
+            None,
+            self._blank_results(),
+        )
         self._tell()
 
     def _blank_results(self) -> np.ndarray:
@@ -129,7 +139,7 @@ class PythonRunner:
     def _tell(self) -> None:
         packed, _, results = self._now
         with _float64():
-            packed, view = _tick(self._packing, packed, results)
+            packed, view = self._tick(*self._settings, packed, results)
         # One assignment, so that Ctrl-C can neither lose results nor tell them twice.
         self._now = (packed, np.asarray(view), self._blank_results())
         if self._auxes:
@@ -193,7 +203,7 @@ class PythonRunner:
         return bool(self._view[1])
 
     def _state(self) -> State:
-        return self._packing.unpack(np.asarray(self._now[0]))[1]
+        return self._packing.unpack(np.asarray(self._now[0]))[0]
 
     def snapshot(self) -> tuple[State, Any]:
         if self._now[2][:, 0].any():

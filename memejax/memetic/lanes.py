@@ -165,7 +165,7 @@ class Group:
     def _is_hopeless(self, lanes: Lanes, score: Score, pace: Array) -> Array:
         """Whether, at its recent pace, a search that does not lead would take too long to matter."""
         enough = jnp.maximum(lanes.goal.gain_over(score) / self.patience, lanes.tolerance)
-        return (score.gain_over(lanes.record) <= lanes.tolerance) & (pace <= enough)
+        return ~score.beats(lanes.record) & (pace <= enough)
 
 
 def group_loops(task: Task, memes: Sequence[Meme], depth: Any, patience: Any) -> tuple[Loop, ...]:

@@ -10,7 +10,7 @@ from memejax.memetic.memes.descent import Descent, Secant
 
 
 class Pairs(Struct):
-    """The last steps, their changes in the gradient and the reciprocals of their products. The newest, then oldest first."""
+    """Steps, their changes in the gradient, and one over their products: the newest, then the rest from the oldest."""
 
     steps: Array
     changes: Array
