@@ -166,7 +166,10 @@ class Algorithm(Struct):
         ranks = (random.integers(key, (), eligible) + jnp.arange(lanes, dtype=jnp.int32) * eligible // lanes) % eligible
         slots = take(population.score.order(), ranks)
         best = population.best().score
-        return Starts(take(population, slots), slots, population.spread(), best, best, jnp.zeros((), float))
+        # A shade worse than the best, so that a search which only ties with it still runs until it converges.
+        limits = jnp.finfo(best.value.dtype)
+        record = best.replace(value=jnp.minimum(best.value + limits.eps * abs(best.value) + limits.tiny, limits.max))
+        return Starts(take(population, slots), slots, population.spread(), best, record, jnp.zeros((), float))
 
     def absorb(self, task: Task, state: Any, refined: Refined, key: Array) -> Any:
         """Learn from local searches."""

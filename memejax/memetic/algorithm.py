@@ -14,6 +14,7 @@ from memejax.core.outcome import worst
 from memejax.core.plan import Loop, Plan, Update, focus_on
 from memejax.core.pytree import Struct, repeat, rows, select, static
 from memejax.evolvers.ga import GA
+from memejax.memetic.impasse import Impasse
 from memejax.memetic.lanes import Lanes, group_loops, merit
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes import applicable
@@ -21,6 +22,7 @@ from memejax.memetic.selector import NO_MEME, Candidates, Experience, Selector
 from memejax.memetic.selectors import Roulette
 
 _MOST_ROUNDS = 2**20
+_NEARBY = 0.01
 
 
 class MemeticState(Struct):
@@ -28,21 +30,25 @@ class MemeticState(Struct):
 
     Attributes:
         chains: Each lane's chain of memes with its results so far. `link` is the place in it that is running.
+        efforts: The share of the depth that each place in each chain gets.
         origins: Where each lane's individual began, and `slots` its row in the population.
         usage: The evaluations of the memes that ended a turn in this generation, and `picks` how many turns.
         optimum: The best point at which a search ended in this generation.
+        impasse: Where the memes have converged. None for an evolver that makes a new start for every search.
     """
 
     inner: Any
     memory: Any
     lanes: Lanes
     chains: Experience
+    efforts: Array
     link: Array
     origins: Array
     slots: Array
     usage: Array
     picks: Array
     optimum: Population
+    impasse: Impasse | None
 
 
 class Memetic(Wrapper):
@@ -51,6 +57,7 @@ class Memetic(Wrapper):
     A generation is the evolver's own, then about `lanes * depth` evaluations of local search. Each lane applies one
     meme to one individual for `depth` evaluations. Then the selector hears the result and picks again. The lane
     keeps its individual, and each meme what it has learned, until the search has converged or has no hope.
+    A meme that is picked for an individual on which it has already converged starts from a mutation of it.
 
     Args:
         evolver: Any algorithm; a `GA` if left out.
@@ -58,7 +65,7 @@ class Memetic(Wrapper):
         selector: How memes are chosen; `Roulette` if left out.
         learning: "lamarckian" writes refined points back. "baldwinian" gives their scores to the starts instead.
         refine: Who is refined: the best share of the population that starts are drawn from. 0 is only the best.
-        depth: The evaluations of one turn of a meme. By default it grows with the dimension.
+        depth: The evaluations of a whole turn; a selector may give less. By default it grows with the dimension.
         lanes: How many searches run at once. By default it follows the evolver's population.
         patience: A search that trails the best is dropped when, at its recent pace, catching up would take more than
             this many of its meme's windows.
@@ -117,6 +124,9 @@ class Memetic(Wrapper):
             )
         return usable
 
+    def _selector(self, task: Task) -> Selector:
+        return self.selector.for_pool(len(self.pool(task)))
+
     def _depth(self, task: Task) -> Any:
         return 10 * task.domain.size + 20 if self.depth is None else self.depth
 
@@ -126,12 +136,13 @@ class Memetic(Wrapper):
         count = self.lanes or self.evolver.lanes_beside(task, inner)
         points = repeat(start, count)
         no, zero = jnp.zeros(count, bool), jnp.zeros(count, jnp.int32)
-        results = jnp.zeros((count, self.selector.chain_length), float)
+        results = jnp.zeros((count, self._selector(task).chain_length), float)
         chains = Experience(no, no, jnp.full(results.shape, NO_MEME, jnp.int32), points, results, results, results)
         tally = jnp.zeros(len(memes), jnp.int32)
-        memory, lanes = self.selector.init(task, len(memes)), Lanes.idle(task, memes, points)
+        memory, lanes = self._selector(task).init(task, len(memes)), Lanes.idle(task, memes, points)
         nothing = Population(start, task.unheard())
-        return MemeticState(inner, memory, lanes, chains, zero, points, zero, tally, tally, nothing)
+        impasse = Impasse.none(task, len(memes), count) if self.evolver.plan_beside_memes(task) else None
+        return MemeticState(inner, memory, lanes, chains, results, zero, points, zero, tally, tally, nothing, impasse)
 
     def plan(self, task: Task) -> Plan:
         memes, depth = self.pool(task), self._depth(task)
@@ -146,7 +157,7 @@ class Memetic(Wrapper):
         # Results go to the evolver before its next generation, and lanes are refilled only after it.
         refill = Update(lambda state, key: self._refill(task, state, key))
         harvest = Update(lambda state, key: self._harvest(task, state, key))
-        turns = focus_on("lanes", group_loops(task, memes, depth, self.patience))
+        turns = focus_on("lanes", group_loops(task, memes, self.patience))
         evolve = focus_on("inner", self.evolver.plan_beside_memes(task))
         one_round = (refill, *turns, harvest)
         # With nothing to do between rounds, one is enough for a generation.
@@ -161,9 +172,11 @@ class Memetic(Wrapper):
         before = merit(lanes.first, lanes.first)
         after = jnp.where(before < worst(), jnp.minimum(merit(lanes.best.score, lanes.first), before), before)
         following = jnp.where(places == state.link[:, None] + 1, chains.chain, NO_MEME).max(axis=1)
-        ended = stopped & (following == NO_MEME)
+        # A meme that is exhausted does not follow itself.
+        ended = stopped & ((following == NO_MEME) | (lanes.exhausted & (following == lanes.meme)))
         chains = chains.replace(
             valid=ended,
+            chain=jnp.where(ended[:, None] & (places > state.link[:, None]), NO_MEME, chains.chain),
             before=jnp.where(current, before[:, None], chains.before),
             after=jnp.where(current, after[:, None], chains.after),
             cost=jnp.where(current, lanes.spent[:, None].astype(float), chains.cost),
@@ -172,9 +185,11 @@ class Memetic(Wrapper):
         final = ended & lanes.exhausted
         learned = lanes.best if self.learning == "lamarckian" else lanes.best.replace(points=state.origins)
         optimum = lanes.best.only(final & lanes.settled).best()
+        if state.impasse is not None:
+            state = state.replace(impasse=state.impasse.after(lanes.best.score, ran & lanes.settled[:, None], final))
         return state.replace(
             inner=self.evolver.absorb(task, state.inner, Refined(learned.only(ended), state.slots, final), key),
-            memory=self.selector.learn(task, memes, state.memory, chains),
+            memory=self._selector(task).learn(task, memes, state.memory, chains),
             lanes=lanes.replace(known=jnp.where(ran, ~lanes.exhausted[:, None], lanes.known)),
             chains=chains,
             usage=state.usage + jnp.where(ran, lanes.spent[:, None], 0).sum(axis=0, dtype=jnp.int32),
@@ -184,41 +199,56 @@ class Memetic(Wrapper):
 
     def _refill(self, task: Task, state: MemeticState, key: Array) -> MemeticState:
         """Give each stopped lane its next meme: the next in its chain, or the first of a new chain."""
-        lanes, chains = state.lanes, state.chains
+        lanes, chains, count = state.lanes, state.chains, rows(state.link)
         start_key, choice_key = random.split(key)
         stopped = ~lanes.running
         ended = stopped & (chains.valid | (chains.chain[:, 0] == NO_MEME))
         fresh = ended & lanes.exhausted
-        starts = self.evolver.starts(task, state.inner, start_key, rows(stopped), self.refine)
+        starts = self.evolver.starts(task, state.inner, start_key, count, self.refine)
         radius = jnp.where(fresh, jnp.clip(starts.radius, jnp.finfo(lanes.radius.dtype).eps ** 0.5, None), lanes.radius)
         parents = select(fresh, starts.parents, lanes.best)
-        candidates = Candidates(parents, fresh, radius, self.population(task, state))
-        pick = self.selector.choose(task, len(state.usage), state.memory, candidates, choice_key)
+        depth, nowhere = jnp.asarray(self._depth(task), float), jnp.zeros_like(lanes.known)
+        candidates = Candidates(parents, fresh, radius, self.population(task, state), nowhere, depth)
+        slots, forgotten, impasse = jnp.where(fresh, starts.slots, state.slots), fresh, state.impasse
+        if impasse is not None:
+            candidates = impasse.mark(candidates)
+        pick = self._selector(task).choose(task, len(state.usage), state.memory, candidates, choice_key)
+        if impasse is not None:
+            pick, jumped = impasse.escape(task, candidates, pick, random.split(choice_key, 3)[2])
+            jumped &= ended
+            impasse = impasse.replace(jumped=jumped | (impasse.jumped & ~fresh))
+            radius = jnp.where(jumped, candidates.radius, radius)
+            forgotten = jumped | (fresh & ~_is_heir(parents, lanes.best, radius))
+            fresh |= jumped
 
         # A new individual's score is measured again, since it may have been varied or may be Baldwinian.
-        best = select(fresh, Population(pick.points, task.unheard(rows(stopped))), lanes.best)
+        best = select(fresh, Population(pick.points, task.unheard(count)), lanes.best)
         blank = jnp.zeros_like(chains.cost)
         chains = select(ended, Experience(~ended, fresh, pick.chain, best.points, blank, blank, blank), chains)
+        efforts = select(ended, blank + (1 if pick.effort is None else pick.effort), state.efforts)
         link = jnp.where(ended, 0, state.link + stopped)
-        meme = jnp.take_along_axis(chains.chain, link[:, None], axis=1, mode="clip")[:, 0]
+        meme, effort = _at(chains.chain, link), _at(efforts, link)
         lanes = lanes.replace(
             best=best,
             first=select(stopped, best.score, lanes.first),
             meme=meme,
-            known=lanes.known & ~fresh[:, None],
-            entering=lanes.entering | (stopped & (lanes.exhausted | (meme != lanes.meme))),
+            known=lanes.known & ~forgotten[:, None],
+            entering=lanes.entering | fresh | (stopped & (lanes.exhausted | (meme != lanes.meme))),
             running=jnp.ones_like(stopped),
             exhausted=jnp.zeros_like(stopped),
             spent=jnp.where(stopped, 0, lanes.spent),
+            depth=jnp.ceil(effort * depth).astype(jnp.int32),
             mark=select(stopped, best.score, lanes.mark),
             marked=jnp.where(stopped, 0, lanes.marked),
             radius=radius,
-            goal=repeat(starts.goal, rows(stopped)),
-            record=repeat(starts.record, rows(stopped)),
-            tolerance=repeat(starts.tolerance, rows(stopped)),
+            goal=repeat(starts.goal, count),
+            record=repeat(starts.record, count),
+            tolerance=repeat(starts.tolerance, count),
         )
-        origins, slots = select(fresh, (best.points, starts.slots), (state.origins, state.slots))
-        return state.replace(lanes=lanes, chains=chains, link=link, origins=origins, slots=slots)
+        origins = select(fresh, best.points, state.origins)
+        return state.replace(
+            lanes=lanes, chains=chains, efforts=efforts, link=link, origins=origins, slots=slots, impasse=impasse
+        )
 
     def converged(self, task: Task, state: MemeticState) -> Array:
         """The evolver has converged, and the leading search has too."""
@@ -232,10 +262,21 @@ class Memetic(Wrapper):
     def report(self, task: Task, state: MemeticState) -> dict[str, Any]:
         names = [meme.name for meme in self.pool(task)]
         labels = [name if names.count(name) == 1 else f"{name} {index}" for index, name in enumerate(names)]
-        return self.evolver.report(task, state.inner) | {
-            "meme_evaluations": dict(zip(labels, state.usage, strict=True)),
-            "meme_picks": dict(zip(labels, state.picks, strict=True)),
-        }
+        weights = self._selector(task).weights(task, len(names), state.memory)
+        figures = {"meme_evaluations": state.usage, "meme_picks": state.picks, "meme_weights": weights}
+        own = {name: dict(zip(labels, each, strict=True)) for name, each in figures.items() if each is not None}
+        return self.evolver.report(task, state.inner) | own
 
     def resized(self, task: Task, factor: float) -> Self:
         return self.replace(evolver=self.evolver.resized(task, factor))
+
+
+def _at(table: Array, places: Array) -> Array:
+    """One entry of each row."""
+    return table[:, 0] if table.shape[1] == 1 else jnp.take_along_axis(table, places[:, None], 1, mode="clip")[:, 0]
+
+
+def _is_heir(parents: Population, last: Population, radius: Array) -> Array:
+    """Whether a lane's new individual is its last one or a better one nearby, so that what the memes know holds."""
+    apart = jnp.sqrt(((parents.points - last.points) ** 2).mean(axis=1))
+    return ~last.score.beats(parents.score) & (apart <= jnp.maximum(radius, _NEARBY))

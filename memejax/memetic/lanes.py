@@ -32,7 +32,8 @@ class Lanes(Struct):
         entering: The meme has just taken over, and its state has yet to be set up.
         running: False once the meme has spent its depth or is `exhausted`: converged, or without hope.
         settled: It is exhausted because its meme has converged.
-        spent: The evaluations of the current meme; `mark` and `marked` are the score and count at the last review.
+        spent: The evaluations of the current meme, whose turn ends at `depth`.
+        mark: The score at the last review, and `marked` the count.
         goal: The score that the search must come near to be of use. `record` is the score to beat for the best.
         tolerance: Progress that is too small to go on for, unless the search is ahead of the record.
     """
@@ -47,6 +48,7 @@ class Lanes(Struct):
     exhausted: Array
     settled: Array
     spent: Array
+    depth: Array
     mark: Score
     marked: Array
     radius: Array
@@ -65,7 +67,7 @@ class Lanes(Struct):
         known = jnp.zeros((count, len(memes)), bool)
         best = Population(points, nothing)
         fields: dict[str, Any] = dict.fromkeys(("first", "mark", "goal", "record"), nothing)
-        fields |= dict.fromkeys(("meme", "spent", "marked"), zero)
+        fields |= dict.fromkeys(("meme", "spent", "depth", "marked"), zero)
         fields |= {"entering": no, "running": no, "exhausted": ~no, "settled": no}
         return cls(best=best, states=states, known=known, radius=radius, tolerance=radius, **fields)
 
@@ -83,8 +85,8 @@ class Group:
     Groups take turns, so that no lane pays for a derivative or a stencil that its meme does not use.
     """
 
-    def __init__(self, task: Task, memes: dict[int, Meme], depth: Any, patience: Any) -> None:
-        self.task, self.memes, self.depth, self.patience = task, memes, depth, patience
+    def __init__(self, task: Task, memes: dict[int, Meme], patience: Any) -> None:
+        self.task, self.memes, self.patience = task, memes, patience
 
     def loop(self) -> Loop:
         needs = next(iter(self.memes.values())).needs(self.task)
@@ -154,7 +156,7 @@ class Group:
             best=best,
             first=first,
             states=tuple(states),
-            running=lanes.running & ~exhausted & (spent < self.depth),
+            running=lanes.running & ~exhausted & (spent < lanes.depth),
             exhausted=exhausted,
             settled=jnp.where(active, converged, lanes.settled),
             spent=spent,
@@ -168,9 +170,9 @@ class Group:
         return ~score.beats(lanes.record) & (pace <= enough)
 
 
-def group_loops(task: Task, memes: Sequence[Meme], depth: Any, patience: Any) -> tuple[Loop, ...]:
+def group_loops(task: Task, memes: Sequence[Meme], patience: Any) -> tuple[Loop, ...]:
     """A turn for each group of memes, as a plan over `Lanes`."""
     groups: dict[Any, dict[int, Meme]] = {}
     for index, meme in enumerate(memes):
         groups.setdefault((meme.needs(task), meme.width(task)), {})[index] = meme
-    return tuple(Group(task, members, depth, patience).loop() for members in groups.values())
+    return tuple(Group(task, members, patience).loop() for members in groups.values())

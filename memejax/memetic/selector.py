@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.algorithm import Population, Task
@@ -18,12 +19,21 @@ class Candidates(Struct):
         fresh: True for a new individual, False where a search that has not converged goes on.
         radius: A sensible step, in coordinates.
         population: The evolver's whole population.
+        converged: For each lane and meme, whether the meme has already converged on this individual. If such a meme
+            is picked, its search starts from a mutation.
+        depth: The evaluations of a whole turn, the same for all lanes.
     """
 
     parents: Population
     fresh: Array
     radius: Array
     population: Population
+    converged: Array
+    depth: Array
+
+    def has_converged(self, memes: Array) -> Array:
+        """Whether each lane's entry in `memes` has converged on its individual."""
+        return jnp.take_along_axis(self.converged, memes[:, None], axis=1, mode="clip")[:, 0]
 
 
 class Pick(Struct):
@@ -31,11 +41,14 @@ class Pick(Struct):
 
     Attributes:
         chain: The memes to apply in turn, as int32 indices into the pool, padded with `NO_MEME` to `chain_length`.
-        points: Where fresh individuals start: their own points, or variations of them. The others stay put.
+        points: Where the searches start: the individuals' own points, or variations of them. A variation is used
+            only for an individual that is fresh or on which the first meme has converged.
+        effort: For each place in the chain, the share of `Memetic`'s depth that it gets. All of it if left out.
     """
 
     chain: Array
     points: Array
+    effort: Array | None = None
 
 
 class Experience(Struct):
@@ -67,6 +80,10 @@ class Selector(Struct):
     def chain_length(self) -> int:
         return 1
 
+    def for_pool(self, memes: int) -> "Selector":
+        """The selector to run on a pool of `memes` memes: itself, or a cheaper one that would choose the same."""
+        return self
+
     def init(self, task: Task, memes: int) -> Any:
         """An empty memory for a pool of `memes` memes."""
         return None
@@ -76,3 +93,7 @@ class Selector(Struct):
 
     def learn(self, task: Task, memes: int, memory: Any, experience: Experience) -> Any:
         return memory
+
+    def weights(self, task: Task, memes: int, memory: Any) -> Array | None:
+        """How much it now favours each meme, as shares that sum to 1, for `info.details`."""
+        return None

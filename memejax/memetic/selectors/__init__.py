@@ -3,6 +3,7 @@
 from memejax.core.random import roulette
 from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick, Selector
 from memejax.memetic.selectors.evolvability import Evolvability
+from memejax.memetic.selectors.learner import Learner
 from memejax.memetic.selectors.lookup import nearest
 from memejax.memetic.selectors.memeplex import Memeplex
 from memejax.memetic.selectors.neighbors import Neighbors
@@ -14,6 +15,7 @@ __all__ = [
     "Candidates",
     "Evolvability",
     "Experience",
+    "Learner",
     "Memeplex",
     "Neighbors",
     "Pick",

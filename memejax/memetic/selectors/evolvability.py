@@ -1,33 +1,96 @@
-"""The meme whose records promise the most gain for each evaluation."""
+"""The variation operator and the meme that promise most together."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from memejax.core import random
 from memejax.core.algorithm import Task
-from memejax.core.pytree import static
-from memejax.memetic.selector import Candidates, Experience, Pick
-from memejax.memetic.selectors.learner import Learner
-from memejax.memetic.selectors.neighbors import Archive
-from memejax.memetic.selectors.records import Records
+from memejax.core.checks import require_one_of, require_range, require_size
+from memejax.core.outcome import worst
+from memejax.core.pytree import select, static
+from memejax.memetic.lanes import merit
+from memejax.memetic.selector import Candidates, Pick
+from memejax.memetic.selectors.learner import Memory, highest
+from memejax.memetic.selectors.records import RecordKeeper
+from memejax.memetic.variation import OPERATORS
 
 
-class Evolvability(Learner):
-    """Weigh each meme's records by the density of a Gaussian mutation of the individual."""
+class Evolvability(RecordKeeper):
+    """Picks a variation operator and a meme together (Le, Ong, Jin and Sendhoff 2009).
 
-    capacity: int = static(default=128)
+    Each meme keeps records of its starts y, refined values g and costs c. For a new individual x and an operator with
+    the density q, they are weighted by `w = q(y | x) / sum(q(y | x))`, and the pair is worth
+    `(f(x) - sum(w g)) / sum(w c)`. The best pair is applied if that is positive.
 
-    def init(self, task: Task, memes: int) -> Archive:
-        return Archive(self.blank(memes), Records.empty(task, self.capacity))
+    It never is for the best individual, nor along a search that descends. There the same weights are put on the
+    records' own rewards, and x is varied only if the chosen meme has converged on it. `Learner` has the other settings.
 
-    def choose(self, task: Task, memes: int, memory: Archive, candidates: Candidates, key: Array) -> Pick:
-        records, points = memory.records, candidates.parents.points
-        steps = (records.points[None] - points[:, None]) / candidates.radius[:, None, None]
-        own = records.meme[None, None] == jnp.arange(memes)[None, :, None]
-        weights = jax.nn.softmax(-0.5 * (steps**2).sum(axis=2)[:, None] + jnp.where(own, 0, -jnp.inf))
-        value = jnp.nan_to_num(weights * records.reward[None, None]).sum(axis=2)
-        return Pick(self.explore(memory.tally, value.argmax(axis=1).astype(jnp.int32), key)[:, None], points)
+    Args:
+        operators: Any of "gaussian", "cauchy" and "crossover". The mutations are as wide as the candidates' radius.
+        cutoff: A record counts if its log density is at most this much, for each variable, below the operator's peak.
+        always_vary: A new individual with no positive pair gets a random one, as in `Evolvability.literal()`.
+        capacity: How many records are kept. The oldest make way.
+    """
 
-    def learn(self, task: Task, memes: int, memory: Archive, experience: Experience) -> Archive:
-        tally, reward = self.count(memory.tally, experience)
-        return Archive(tally, memory.records.add(experience, reward))
+    operators: tuple[str, ...] = static(default=tuple(OPERATORS))
+    cutoff: Any = 3.0
+    always_vary: bool = static(default=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(operators=(self.operators,) if isinstance(self.operators, str) else tuple(self.operators))
+        require_size("the number of operators", len(self.operators))
+        for name in self.operators:
+            require_one_of("each operator", name, tuple(OPERATORS))
+        require_range("cutoff", self.cutoff, 0, 1e30)
+
+    @classmethod
+    def _published(cls) -> dict[str, Any]:
+        return super()._published() | {"always_vary": True, "warmup": 0}
+
+    def choose(self, task: Task, memes: int, memory: Memory, candidates: Candidates, key: Array) -> Pick:
+        pair_key, tie_key, pick_key, vary_key = random.split(key, 4)
+        turns, parents = memory.own.turns, candidates.parents
+        weights = self._record_weights(task, memes, memory, candidates)
+        cost = jnp.maximum((weights * turns.cost[None, None, None]).sum(axis=3), 1)
+
+        def per_evaluation(gains: Array) -> Array:
+            return (weights * gains[:, None, None]).sum(axis=3) / cost
+
+        gains = merit(parents.score, parents.score)[:, None] - turns.after[None]
+        promise = per_evaluation(jnp.clip(gains, -worst() / 2, worst() / 2)).reshape(len(gains), -1)
+        # Where no pair is positive they all tie, which makes the choice a random one.
+        promise = jnp.where(parents.score.failed[:, None], 0, jnp.maximum(promise, 0))
+        operator, partner = jnp.divmod(highest(pair_key, promise), memes)
+        paired = candidates.fresh & ((promise.max(axis=1) > 0) | self.always_vary)
+
+        earned = per_evaluation(self._rewards(memory, turns)[None]).max(axis=1)
+        worth = self._usable(self._worth_here(memory, earned, (weights > 0).any(axis=(1, 3))), candidates)
+        pick = self._pick(memory, candidates, worth, jnp.where(paired, partner, highest(tie_key, worth)), pick_key)
+        varied = paired | candidates.has_converged(pick.chain[:, 0])
+        return pick.replace(points=select(varied, self._vary(task, candidates, operator, vary_key), parents.points))
+
+    def _record_weights(self, task: Task, memes: int, memory: Memory, candidates: Candidates) -> Array:
+        """An array [lanes, operators, memes, records]. A meme's weights sum to 1, or to 0 if no record counts."""
+        records, population = memory.own, candidates.population.points
+
+        def log_densities(start: Array, parent: Array, radius: Array) -> Array:
+            where = (task.domain, start, parent, radius, population)
+            return jnp.stack([OPERATORS[name].log_density(*where) for name in self.operators])
+
+        of_records = jax.vmap(log_densities, (0, None, None), 1)
+        logs = jax.vmap(of_records, (None, 0, 0))(records.points, candidates.parents.points, candidates.radius)
+        counts = (logs >= -self.cutoff * task.domain.size) & (records.weight > 0)[None, None]
+        counts = counts[:, :, None] & records.of_each(memes)[None, None]
+        logs = (logs + jnp.log(records.weight)[None, None])[:, :, None]
+        return jax.nn.softmax(jnp.where(counts, logs, -worst())) * counts
+
+    def _vary(self, task: Task, candidates: Candidates, operator: Array, key: Array) -> Array:
+        def vary(key: Array, index: Array, parent: Array, radius: Array) -> Array:
+            where = (key, task.domain, parent, radius, candidates.population.points)
+            return jnp.stack([OPERATORS[name].vary(*where) for name in self.operators])[index]
+
+        return jax.vmap(vary)(random.split(key, len(operator)), operator, candidates.parents.points, candidates.radius)

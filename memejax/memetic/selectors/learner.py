@@ -1,57 +1,146 @@
-"""What the learning selectors share: rewards, their decay, and exploration."""
+"""What the learning selectors share: their settings, what they hear, and how they explore."""
+
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
+from memejax.core.algorithm import Task
 from memejax.core.checks import require_range
-from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, static
-from memejax.memetic.selector import Experience, Selector
+from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick, Selector
+from memejax.memetic.selectors.rewards import Horizon, Tally, Turns
+
+# Trials lengthen by this share of their first length with each turn, since some memes are slow to start.
+_TRIAL_GROWTH = 0.03
 
 
-class Tally(Struct):
-    """Each meme's accumulated `reward` and `turns`, and the recent gain per evaluation."""
+class Memory(Struct):
+    """What a learner knows.
 
-    reward: Array
-    turns: Array
-    pace: Array
+    Attributes:
+        heard: How many turns there have been.
+        waited: For each meme, the evaluations since its last turn.
+        own: What only this kind of selector keeps.
+    """
+
+    tally: Tally
+    horizon: Horizon
+    heard: Array
+    waited: Array
+    own: Any = None
 
 
 class Learner(Selector):
-    """Base of the selectors that learn from rewards."""
+    """Base of the selectors that learn from rewards. `literal()` gives the published rule, without the extras here.
 
-    decay: float = 0.5
-    floor: float = 0.05
+    Args:
+        scale_free: Reward a turn by `log((before - f) / (after - f))` for each evaluation, where f is a running guess
+            at the least value. False rewards it by `before - after`.
+        decay: The share of their weight that a meme's earlier rewards lose with each of its turns.
+        floor: The chance of a uniformly random meme, so that each of n memes has at least `floor / n`.
+        warmup: How many turns at the start go to uniformly random memes.
+        optimism: The scale-free reward that is expected of a whole turn of an untried meme. They are tried in the
+            pool's order, whenever the others earn less than this.
+        trial: The share of `Memetic`'s depth that a meme gets at first, and when it is far behind the best.
+        retrial: About the share of all evaluations that is spent on more trials of the memes that have waited longest.
+        revisit: The factor on a meme's rewards for an individual on which it has converged.
+    """
+
     scale_free: bool = static(default=True)
+    decay: Any = 0.6
+    floor: Any = 0.0
+    warmup: Any = 0
+    optimism: Any = 0.8
+    trial: Any = 0.3
+    retrial: Any = 0.1
+    revisit: Any = 0.02
 
     def __post_init__(self) -> None:
-        require_range("decay", self.decay, 0, 1)
-        require_range("floor", self.floor, 0, 1)
+        for name in ("decay", "floor", "retrial", "revisit"):
+            require_range(name, getattr(self, name), 0, 1)
+        require_range("warmup", self.warmup, 0, 2**30)
+        require_range("optimism", self.optimism, 0, 1e6)
+        require_range("trial", self.trial, 1e-6, 1)
 
-    def blank(self, memes: int) -> Tally:
-        return Tally(jnp.zeros(memes, float), jnp.zeros(memes, float), jnp.zeros((), float))
+    @classmethod
+    def literal(cls, **settings: Any) -> Self:
+        """The rule as published, on raw rewards and in whole turns, with any `settings` on top."""
+        return cls(**(cls._published() | settings))
 
-    def count(self, tally: Tally, experience: Experience) -> tuple[Tally, Array]:
-        ran = experience.valid[:, None] & (experience.chain >= 0)
-        reward = jnp.where(ran, jnp.clip(experience.before - experience.after, 0, worst() * 1e-8), 0)
-        rate = reward / jnp.maximum(experience.cost, 1)
-        pace = jnp.where(ran.any(), jnp.maximum(tally.pace / 4, rate.max()), tally.pace)
-        if self.scale_free:
-            reward = jnp.where(rate > 0, rate / pace, 0)
-        own = ran[..., None] & (experience.chain[..., None] == jnp.arange(len(tally.turns))[None, None])
-        turns = own.sum(axis=(0, 1)).astype(float)
-        kept = jnp.where(turns > 0, 1 - self.decay, 1)
-        total = jnp.minimum(kept * tally.reward + (own * reward[..., None]).sum(axis=(0, 1)), worst() * 1e-8)
-        return Tally(total, kept * tally.turns + turns, pace), reward
+    @classmethod
+    def _published(cls) -> dict[str, Any]:
+        return {"scale_free": False, "decay": 0.0, "warmup": 20, "trial": 1.0, "retrial": 0.0, "revisit": 1.0}
 
-    def explore(self, tally: Tally, chosen: Array, key: Array) -> Array:
+    def init(self, task: Task, memes: int) -> Memory:
+        return Memory(Tally.empty(memes), Horizon.unknown(), jnp.int32(0), jnp.zeros(memes, float))
+
+    def learn(self, task: Task, memes: int, memory: Memory, experience: Experience) -> Memory:
+        arms = jnp.where(experience.valid[:, None], experience.chain, NO_MEME).ravel()
+        turns, ran = jax.tree.map(jnp.ravel, Turns.of(experience)), arms != NO_MEME
+        tally = memory.tally.add(arms, turns, turns.gain, self.decay)
+        served = (arms[None] == jnp.arange(memes, dtype=jnp.int32)[:, None]).any(axis=1)
+        return memory.replace(
+            tally=tally,
+            horizon=memory.horizon.after(turns, ran, tally),
+            heard=jnp.minimum(memory.heard + ran.sum(dtype=jnp.int32), 2**30),
+            waited=jnp.where(served, 0, memory.waited + jnp.where(ran, turns.cost, 0).sum()),
+        )
+
+    def weights(self, task: Task, memes: int, memory: Memory) -> Array:
+        weights = relative(self._worth(memory))
+        return weights / weights.sum()
+
+    def _rewards(self, memory: Memory, turns: Turns) -> Array:
+        return memory.horizon.progress(turns) if self.scale_free else turns.gain
+
+    def _worth(self, memory: Memory) -> Array:
+        """What each meme has earned anywhere: recent scale-free rewards for each evaluation, or all the raw ones."""
+        tally = memory.tally
+        if not self.scale_free:
+            return tally.total
+        next_up = tally.untried & (jnp.cumsum(tally.untried, dtype=jnp.int32) == 1)
+        return jnp.where(next_up, self.optimism / tally.longest, tally.rates(memory.horizon, self.decay))
+
+    def _usable(self, worth: Array, candidates: Candidates) -> Array:
+        """`worth` for each lane, cut down for the memes that have converged on its individual."""
+        return jnp.where(candidates.converged, self.revisit, 1) * jnp.broadcast_to(worth, candidates.converged.shape)
+
+    def _pick(self, memory: Memory, candidates: Candidates, worth: Array, favourite: Array, key: Array) -> Pick:
+        """Each lane's `favourite` meme, unless another is due for a trial or a random one for a turn."""
         chance_key, key = random.split(key)
-        untried = tally.turns == 0
-        exploring = untried.any() | (random.uniform(chance_key, chosen.shape) < self.floor)
-        return jnp.where(exploring, random.roulette(key, untried, chosen.shape), chosen)
+        lanes, memes = worth.shape
+        waited = jnp.where(candidates.converged, 0, memory.waited[None])
+        # Every lane that is free takes a meme that is due, so it must have waited long enough for them all.
+        due = waited.max(axis=1) * self.retrial > self._trial(memory) * candidates.depth * memes * lanes
+        meme = jnp.where(due, waited.argmax(axis=1).astype(jnp.int32), favourite)
+        at_random = (memory.heard < self.warmup) | (random.uniform(chance_key, (lanes,)) < self.floor)
+        meme = jnp.where(at_random, random.integers(key, (lanes,), memes), meme)
+        return Pick(meme[:, None], candidates.parents.points, self._effort(memory, worth, meme[:, None]))
+
+    def _trial(self, memory: Memory) -> Array:
+        return jnp.minimum(self.trial * (1 + _TRIAL_GROWTH * memory.heard.astype(float)), 1)
+
+    def _effort(self, memory: Memory, worth: Array, chain: Array) -> Array:
+        """A whole turn for the best meme, and for the others less in proportion, down to a trial."""
+        standing = jnp.take_along_axis(relative(worth), chain, axis=1, mode="clip")
+        newcomer = memory.tally.untried[chain] & (memory.heard > 0)
+        return jnp.maximum(jnp.where(newcomer, 0, standing), self._trial(memory))
 
 
-def spin_rows(key: Array, weights: Array) -> Array:
+def relative(worth: Array) -> Array:
+    """Each row over its largest entry; all 1 where none is positive."""
+    top = worth.max(axis=-1, keepdims=True)
+    return jnp.where(top > 0, worth / top, 1)
+
+
+def spin(key: Array, weights: Array) -> Array:
+    """An index for each row, drawn in proportion to its weights."""
     return jax.vmap(random.roulette)(random.split(key, len(weights)), weights)
+
+
+def highest(key: Array, values: Array) -> Array:
+    """The index of each row's highest value; a random one among equals."""
+    return spin(key, values == values.max(axis=1, keepdims=True))

@@ -1,41 +1,104 @@
 """Chains of memes on a weighted graph."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from memejax.core import random
 from memejax.core.algorithm import Task
-from memejax.core.pytree import Struct, static
-from memejax.memetic.selector import Candidates, Experience, Pick
-from memejax.memetic.selectors.learner import Learner, Tally, spin_rows
+from memejax.core.checks import is_traced, require_range, require_size
+from memejax.core.pytree import select, static
+from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick
+from memejax.memetic.selectors.learner import Memory, relative, spin
+from memejax.memetic.selectors.rewards import Tally, Turns
+from memejax.memetic.selectors.roulette_wheel import Roulette
 
 
-class Network(Struct):
-    tally: Tally
-    links: Array
+class Memeplex(Roulette):
+    """Applies a chain of memes, which is a walk on a directed graph (Chen and Ong 2012).
 
+    The first meme is drawn by the node weights a, and each next one by the current meme's link weights b. In
+    `Memeplex.literal()`, a gains each application's own reward, and each link walked gains the whole chain's reward
+    over its length. With scale-free rewards, a link's weight is the geometric mean of what its chains and its target
+    have earned, since most links are seldom walked. `Roulette` and `Learner` have the other settings.
 
-class Memeplex(Learner):
-    """The first meme is drawn by its weight, and each next one by the weights of the current meme's links."""
+    Args:
+        graph: A square matrix over the pool, not 0 where the row's meme links to the column's. If left out, each meme
+            links to all, itself included.
+        length: The most memes in a chain. It also ends at a meme with no links.
+        initial: The first weight of each node and link, where rewards are raw.
+    """
 
+    graph: Any = None
     length: int = static(default=2)
+    initial: Any = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_size("length", self.length)
+        require_range("initial", self.initial, 0, 1e30)
+        if self.graph is not None:
+            graph = (jnp if is_traced(self.graph) else np).asarray(self.graph)
+            if graph.ndim != 2 or graph.shape[0] != graph.shape[1] or graph.dtype.kind not in "biuf":
+                raise ValueError(f"graph must be a square matrix with a row for each meme, not {self.graph!r}")
+            self._set(graph=graph != 0)
+
+    @classmethod
+    def _published(cls) -> dict[str, Any]:
+        return super()._published() | {"warmup": 0}
 
     @property
     def chain_length(self) -> int:
         return self.length
 
-    def init(self, task: Task, memes: int) -> Network:
-        return Network(self.blank(memes), jnp.zeros((memes, memes), float))
+    def init(self, task: Task, memes: int) -> Memory:
+        if self.graph is not None and len(self.graph) != memes:
+            raise ValueError(f"graph has {len(self.graph)} rows, but {memes} memes of the pool apply to this problem")
+        return super().init(task, memes).replace(own=Tally.empty(memes * memes))
 
-    def choose(self, task: Task, memes: int, memory: Network, candidates: Candidates, key: Array) -> Pick:
-        first_key, explore_key, *keys = random.split(key, self.length + 1)
-        first = random.roulette(first_key, memory.tally.reward, candidates.fresh.shape)
-        chain = [self.explore(memory.tally, first, explore_key)]
+    def choose(self, task: Task, memes: int, memory: Memory, candidates: Candidates, key: Array) -> Pick:
+        first_key, *keys = random.split(key, self.length)
+        pick = super().choose(task, memes, memory, candidates, first_key)
+        chain, efforts = [pick.chain[:, 0]], [pick.effort]
+        # A chain that starts with a jump leaves the point on which memes have converged.
+        onward = candidates.replace(converged=candidates.converged & ~candidates.has_converged(chain[0])[:, None])
+        links, linked = self._links(memory, memes), jnp.ones((memes, memes), bool) if self.graph is None else self.graph
         for key in keys:
-            chain.append(spin_rows(key, memory.links[chain[-1]]))
-        return Pick(jnp.stack(chain, axis=1), candidates.parents.points)
+            options = jnp.asarray(linked)[chain[-1]] & (chain[-1] != NO_MEME)[:, None]
+            worth = jnp.where(options, self._usable(links[chain[-1]], onward), 0)
+            weights = jnp.where(options, relative(worth) ** self.sharpness, 0)
+            total, count = weights.sum(axis=1, keepdims=True), jnp.maximum(options.sum(axis=1, keepdims=True), 1)
+            floor = jnp.where(memory.heard < self.warmup, 1, self.floor)
+            meme = spin(key, (1 - floor) * weights + floor * options * total / count)
+            chain.append(jnp.where(options.any(axis=1), meme, NO_MEME))
+            efforts.append(self._effort(memory, self._usable(self._worth(memory), onward), meme[:, None]))
+        return Pick(jnp.stack(chain, axis=1), pick.points, jnp.hstack(jax.tree.leaves(efforts)))
 
-    def learn(self, task: Task, memes: int, memory: Network, experience: Experience) -> Network:
-        tally, reward = self.count(memory.tally, experience)
-        share = jnp.broadcast_to(reward.mean(axis=1, keepdims=True), reward[:, 1:].shape)
-        return Network(tally, memory.links.at[experience.chain[:, :-1], experience.chain[:, 1:]].add(share))
+    def learn(self, task: Task, memes: int, memory: Memory, experience: Experience) -> Memory:
+        memory = super().learn(task, memes, memory, experience)
+        if self.length == 1:
+            return memory
+        chain, turns = experience.chain, Turns.of(experience)
+        ran = experience.valid[:, None] & (chain != NO_MEME)
+        turns, length = select(ran, turns, Turns.empty(*chain.shape)), jnp.maximum(ran.sum(axis=1), 1)
+        last = jnp.take_along_axis(turns.after, length[:, None] - 1, axis=1)[:, 0]
+        whole = Turns(turns.before[:, 0], last, turns.cost.sum(axis=1))
+        reward = turns.gain.sum(axis=1) / length
+        walked = jnp.where(ran[:, 1:], chain[:, :-1] * memes + chain[:, 1:], NO_MEME).ravel()
+        whole, reward = jax.tree.map(lambda leaf: jnp.repeat(leaf, self.length - 1), (whole, reward))
+        return memory.replace(own=memory.own.add(walked, whole, reward, self.decay))
+
+    def _worth(self, memory: Memory) -> Array:
+        return super()._worth(memory) + (0 if self.scale_free else self.initial)
+
+    def _links(self, memory: Memory, memes: int) -> Array:
+        """The weights [from, to]."""
+        tally = memory.own
+        if not self.scale_free:
+            return (self.initial + tally.total).reshape(memes, memes)
+        targets = jnp.tile(self._worth(memory), memes)
+        chains = jnp.where(tally.untried, targets, tally.rates(memory.horizon, self.decay))
+        return jnp.sqrt(chains * targets).reshape(memes, memes)

@@ -5,34 +5,46 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.algorithm import Task
-from memejax.core.pytree import Struct, static
-from memejax.memetic.selector import Candidates, Experience, Pick
-from memejax.memetic.selectors.learner import Learner, Tally
-from memejax.memetic.selectors.lookup import nearest
-from memejax.memetic.selectors.records import Records
+from memejax.core.checks import require_range, require_size
+from memejax.core.pytree import static
+from memejax.memetic.selector import NO_MEME, Candidates, Pick
+from memejax.memetic.selectors.learner import Memory, highest
+from memejax.memetic.selectors.lookup import Distance, nearest
+from memejax.memetic.selectors.records import RecordKeeper
 
 
-class Archive(Struct):
-    tally: Tally
-    records: Records
+class Neighbors(RecordKeeper):
+    """Uses the meme of the record with the highest reward among the `k` nearest to the individual.
 
+    This is sub-problem decomposition (Ong and Keane 2004; Gupta and Ong, "Memetic Computation", chapter 3), and
+    `Neighbors.literal()` is exactly that after a warm-up of random choices. `Learner` has the other settings.
 
-class Neighbors(Learner):
-    """Use the meme with the highest reward among the `k` records nearest to the individual."""
+    Args:
+        k: How many records are compared.
+        capacity: How many are kept. The oldest make way.
+        distance: A JAX function of two points, in coordinates where each range is 1 wide. Euclidean if left out.
+    """
 
     k: int = static(default=5)
-    capacity: int = static(default=128)
+    distance: Distance | None = static(default=None)
 
-    def init(self, task: Task, memes: int) -> Archive:
-        return Archive(self.blank(memes), Records.empty(task, self.capacity))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_size("k", self.k)
+        require_range("k", self.k, 1, self.capacity)
+        if self.distance is not None and not callable(self.distance):
+            raise ValueError(f"distance must be a function of two points, not {self.distance!r}")
 
-    def choose(self, task: Task, memes: int, memory: Archive, candidates: Candidates, key: Array) -> Pick:
-        records, points = memory.records, candidates.parents.points
-        _, near = nearest(points, records.points, self.k, records.meme >= 0)
-        best = jnp.take_along_axis(near, records.reward[near].argmax(axis=1)[:, None], axis=1)[:, 0]
-        chosen = jnp.where(records.reward[best] > 0, records.meme[best], random.integers(key, best.shape, memes))
-        return Pick(self.explore(memory.tally, chosen, random.split(key)[0])[:, None], points)
-
-    def learn(self, task: Task, memes: int, memory: Archive, experience: Experience) -> Archive:
-        tally, reward = self.count(memory.tally, experience)
-        return Archive(tally, memory.records.add(experience, reward))
+    def choose(self, task: Task, memes: int, memory: Memory, candidates: Candidates, key: Array) -> Pick:
+        tie_key, key = random.split(key)
+        records = memory.own
+        _, near = nearest(candidates.parents.points, records.points, self.k, records.meme != NO_MEME, self.distance)
+        rewards = records.weight * self._rewards(memory, records.turns)
+        if self.scale_free:
+            rewards /= jnp.maximum(records.turns.cost, 1)
+        own = records.of_each(memes).T[near] & (near >= 0)[..., None]
+        present = own.any(axis=1)
+        best = jnp.where(own, rewards[near][..., None], 0).max(axis=1)
+        worth = self._usable(self._worth_here(memory, best, present), candidates)
+        favourite = highest(tie_key, worth if self.scale_free else jnp.where(present, worth, -1))
+        return self._pick(memory, candidates, worth, favourite, key)

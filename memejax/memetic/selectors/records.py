@@ -1,37 +1,76 @@
-"""A ring buffer of the turns that memes have had."""
+"""The ring buffer of the selectors that judge a meme by its turns near a point."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.algorithm import Task
-from memejax.core.pytree import Struct
+from memejax.core.checks import require_size
+from memejax.core.pytree import Struct, static
 from memejax.memetic.selector import NO_MEME, Experience
+from memejax.memetic.selectors.learner import Learner, Memory
+from memejax.memetic.selectors.rewards import Turns
+
+# A meme with no record nearby is thought to be worth this share of what it has earned elsewhere.
+_ELSEWHERE = 0.5
 
 
 class Records(Struct):
-    """One row for each turn: where it started, its meme (`NO_MEME` in an empty row), and what came of it."""
+    """One row for each turn, keyed by the point before refinement. Row `oldest` is replaced next.
+
+    Attributes:
+        meme: `NO_MEME` in an empty row.
+        weight: What decay has left of the record.
+    """
 
     points: Array
     meme: Array
-    reward: Array
-    after: Array
-    cost: Array
+    weight: Array
+    turns: Turns
     oldest: Array
 
     @classmethod
     def empty(cls, task: Task, capacity: int) -> "Records":
-        zeros, none = jnp.zeros(capacity, float), jnp.full(capacity, NO_MEME, jnp.int32)
-        return cls(jnp.zeros((capacity, task.domain.size), float), none, zeros, zeros, zeros, jnp.int32(0))
+        points, meme = jnp.zeros((capacity, task.domain.size), float), jnp.full(capacity, NO_MEME, jnp.int32)
+        return cls(points, meme, jnp.zeros(capacity, float), Turns.empty(capacity), jnp.int32(0))
 
-    def add(self, experience: Experience, reward: Array) -> "Records":
-        capacity, valid = len(self.meme), experience.valid
+    def of_each(self, memes: int) -> Array:
+        """Which rows belong to each meme."""
+        return self.meme[None] == jnp.arange(memes, dtype=jnp.int32)[:, None]
+
+    def add(self, experience: Experience, decay: Any) -> "Records":
+        capacity, valid, meme = len(self.meme), experience.valid, experience.chain[:, 0]
         order = jnp.cumsum(valid, dtype=jnp.int32)
-        places = jnp.where(valid & (order <= capacity), (self.oldest + order - 1) % capacity, capacity)
-        old = (self.points, self.meme, self.reward, self.after, self.cost)
-        new = (
-            experience.points,
-            *(leaf[:, 0] for leaf in (experience.chain, reward, experience.after, experience.cost)),
-        )
+        # Of more turns than there are rows, only the last are written, so that no row is written twice.
+        places = jnp.where(valid & (order > order[-1] - capacity), (self.oldest + order - 1) % capacity, capacity)
+        later = (valid[None] & (meme[None] == self.meme[:, None])).sum(axis=1).astype(float)
+        old = (self.points, self.meme, self.weight * (1 - decay) ** later, self.turns)
+        turns = jax.tree.map(lambda leaf: leaf[:, 0], Turns.of(experience))
+        new = (experience.points, meme, jnp.ones(len(meme), float), turns)
         rows = jax.tree.map(lambda kept, added: kept.at[places].set(added, mode="drop"), old, new)
-        return Records(*rows, (self.oldest + order[-1]) % capacity)
+        return Records(*rows, oldest=(self.oldest + order[-1]) % capacity)
+
+
+class RecordKeeper(Learner):
+    """A learner that keeps the last `capacity` turns as `Records`."""
+
+    capacity: int = static(default=128)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_size("capacity", self.capacity)
+
+    def init(self, task: Task, memes: int) -> Memory:
+        return super().init(task, memes).replace(own=Records.empty(task, self.capacity))
+
+    def learn(self, task: Task, memes: int, memory: Memory, experience: Experience) -> Memory:
+        return super().learn(task, memes, memory, experience).replace(own=memory.own.add(experience, self.decay))
+
+    def _worth_here(self, memory: Memory, nearby: Array, has_records: Array) -> Array:
+        """For each lane and meme, what the records `nearby` say. Raw rewards from elsewhere would say nothing."""
+        if not self.scale_free:
+            return jnp.where(has_records, nearby, 0)
+        elsewhere = jnp.where(memory.tally.untried, 1, _ELSEWHERE) * self._worth(memory)
+        return jnp.where(has_records, nearby, elsewhere[None])
