@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from memejax.core import random
@@ -30,14 +31,18 @@ class Portfolio(Algorithm):
     """A generation is one generation of one member. The members do not share points, so each stays itself.
 
     Args:
-        members: The algorithms. They should restart by themselves. The first goes first, and leads among equals.
+        members: The algorithms. They should restart by themselves.
         trailing_shares: For each, the evaluations it gets while behind, for every one that the leader gets.
+        head_start: The evaluations that the first member gets before the others begin.
     """
 
     members: tuple[Algorithm, ...]
     trailing_shares: tuple[float, ...]
+    head_start: float
 
-    def __init__(self, members: Sequence[Algorithm], trailing_shares: Sequence[float] | None = None) -> None:
+    def __init__(
+        self, members: Sequence[Algorithm], trailing_shares: Sequence[float] | None = None, head_start: float = 0
+    ) -> None:
         shares = (0.25,) * len(members) if trailing_shares is None else tuple(trailing_shares)
         require_size("the number of members", len(members))
         if len(shares) != len(members):
@@ -45,7 +50,8 @@ class Portfolio(Algorithm):
         for member, share in zip(members, shares, strict=True):
             require_instance("each member", member, Algorithm, "mj.CMAES()")
             require_range("each trailing share", share, 1e-4, 1)
-        self._set(members=tuple(members), trailing_shares=shares)
+        require_range("head_start", head_start)
+        self._set(members=tuple(members), trailing_shares=shares, head_start=head_start)
 
     def _each(self, method: str, task: Task, state: PortfolioState) -> list[Any]:
         return [getattr(member, method)(task, own) for member, own in zip(self.members, state.members, strict=True)]
@@ -58,7 +64,8 @@ class Portfolio(Algorithm):
         members = tuple(
             member.init(task, own, start) for member, own in zip(self.members, random.split(key, count), strict=True)
         )
-        return PortfolioState(members, task.unheard(count), jnp.zeros(count, float), zero, zero)
+        debt = jnp.where(np.arange(count) == 0, 0, jnp.asarray(self.head_start, float))
+        return PortfolioState(members, task.unheard(count), debt, zero, zero)
 
     def plan(self, task: Task) -> Plan:
         def choose(state: PortfolioState, key: Array) -> PortfolioState:
@@ -78,16 +85,14 @@ class Portfolio(Algorithm):
         def put(state: PortfolioState, own: Any) -> PortfolioState:
             return state.replace(members=(*state.members[:index], own, *state.members[index + 1 :]))
 
-        def count(state: PortfolioState, reply: Reply) -> PortfolioState:
-            return state.replace(spent=state.spent + reply.heard.sum(dtype=jnp.int32))
+        def overhear(state: PortfolioState, reply: Reply) -> PortfolioState:
+            top = repeat(take(reply.score, reply.score.argbest()), len(self.members))
+            improves = (np.arange(len(self.members)) == index) & top.beats(state.records)
+            spent = state.spent + reply.heard.sum(dtype=jnp.int32)
+            return state.replace(records=select(improves, top, state.records), spent=spent)
 
-        def note_record(state: PortfolioState, key: Array) -> PortfolioState:
-            score = repeat(member.population(task, state.members[index]).best().score, len(self.members))
-            improves = (jnp.arange(len(self.members)) == index) & score.beats(state.records)
-            return state.replace(records=select(improves, score, state.records))
-
-        own = focus(member.plan(task), lambda state: state.members[index], put, count)
-        return Loop(lambda state: state.turn == index, (*own, Update(note_record)))
+        own = focus(member.plan(task), lambda state: state.members[index], put, overhear)
+        return Loop(lambda state: state.turn == index, own)
 
     def population(self, task: Task, state: PortfolioState) -> Population:
         return concatenate(*self._each("population", task, state))

@@ -19,7 +19,7 @@ from memejax.memetic.variation import OPERATORS
 
 
 class Evolvability(RecordKeeper):
-    """Picks a variation operator and a meme together (Le, Ong, Jin and Sendhoff 2009).
+    """Picks a variation operator and a meme together (Le, Ong, Jin and Sendhoff).
 
     Each meme keeps records of its starts y, refined values g and costs c. For a new individual x and an operator with
     the density q, they are weighted by `w = q(y | x) / sum(q(y | x))`, and the pair is worth

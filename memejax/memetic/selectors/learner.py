@@ -50,10 +50,10 @@ class Learner(Selector):
     """
 
     scale_free: bool = static(default=True)
-    decay: Any = 0.6
+    decay: Any = 0.5
     floor: Any = 0.0
     warmup: Any = 0
-    optimism: Any = 0.8
+    optimism: Any = 0.6
     trial: Any = 0.3
     retrial: Any = 0.1
     revisit: Any = 0.02

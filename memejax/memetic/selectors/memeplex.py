@@ -18,7 +18,7 @@ from memejax.memetic.selectors.roulette_wheel import Roulette
 
 
 class Memeplex(Roulette):
-    """Applies a chain of memes, which is a walk on a directed graph (Chen and Ong 2012).
+    """Applies a chain of memes, which is a walk on a directed graph (Chen and Ong).
 
     The first meme is drawn by the node weights a, and each next one by the current meme's link weights b. In
     `Memeplex.literal()`, a gains each application's own reward, and each link walked gains the whole chain's reward

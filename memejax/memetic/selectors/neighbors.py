@@ -16,7 +16,7 @@ from memejax.memetic.selectors.records import RecordKeeper
 class Neighbors(RecordKeeper):
     """Uses the meme of the record with the highest reward among the `k` nearest to the individual.
 
-    This is sub-problem decomposition (Ong and Keane 2004; Gupta and Ong, "Memetic Computation", chapter 3), and
+    This is sub-problem decomposition (Gupta and Ong, "Memetic Computation", chapter 3), and
     `Neighbors.literal()` is exactly that after a warm-up of random choices. `Learner` has the other settings.
 
     Args:

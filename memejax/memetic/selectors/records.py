@@ -49,8 +49,8 @@ class Records(Struct):
         old = (self.points, self.meme, self.weight * (1 - decay) ** later, self.turns)
         turns = jax.tree.map(lambda leaf: leaf[:, 0], Turns.of(experience))
         new = (experience.points, meme, jnp.ones(len(meme), float), turns)
-        rows = jax.tree.map(lambda kept, added: kept.at[places].set(added, mode="drop"), old, new)
-        return Records(*rows, oldest=(self.oldest + order[-1]) % capacity)
+        points, meme, weight, turns = jax.tree.map(lambda kept, row: kept.at[places].set(row, mode="drop"), old, new)
+        return Records(points, meme, weight, turns, (self.oldest + order[-1]) % capacity)
 
 
 class RecordKeeper(Learner):

@@ -16,7 +16,7 @@ class Roulette(Learner):
     """Draws each meme in proportion to a power of its rewards, and uniformly while there are none.
 
     `Roulette.literal()` is `P(meme) = R(meme) / sum(R)`, where R is the accumulated `before - after`, once the warm-up
-    is over (Ong and Keane 2004; Gupta and Ong, "Memetic Computation", chapter 3). `Learner` has the other settings.
+    is over (Gupta and Ong, "Memetic Computation", chapter 3). `Learner` has the other settings.
 
     Args:
         sharpness: The power. At 1, a meme that earns half as much as the best gets half as many turns.
