@@ -1,8 +1,12 @@
 """Every test runs with warnings as errors and without silent rank promotion."""
 
+import os
+
 import jax
 import pytest
 
+# Compiling takes most of the suite's time. Set XLA_FLAGS, even to nothing, to test fully optimised code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

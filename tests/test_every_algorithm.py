@@ -105,7 +105,7 @@ def test_long_runs_on_the_device_converge_and_stay_finite(build):
     ]
     for case, bounds, enough in runs:
         problem = mj.Problem(switched, bounds, args=(case,), x0=np.zeros(4))
-        algorithm = build() or mj.frontends.defaults.default_algorithm(problem.task, 10**5, True)
+        algorithm = build() or mj.frontends.defaults.default_algorithm(problem.task, 10**5)
         start = mj.init(algorithm, problem, case)
         state, history = mj.run(algorithm, problem, start, generations=5000)
         assert state.best.value <= enough, case
@@ -127,7 +127,8 @@ def test_constraints(build):
     assert result.success
     assert result.aux["sum"] == pytest.approx(result.x.sum())
     assert result.x.sum() >= 2 - 1e-6
-    assert result.fun == pytest.approx(2, abs=5e-3)
+    # Baldwinian learning leaves the evolver with scores that its points do not have, so it is less exact.
+    assert result.fun == pytest.approx(2, abs=2e-2 if build is LIGHT["Memetic(CMAES)"] else 5e-3)
 
     result = mj.minimize(fun, [(-5, 5)] * 2, args=(11.0,), algorithm=build(), max_evals=20_000)
     assert not result.success

@@ -150,7 +150,7 @@ def generation_plan(algorithm: Algorithm, problem: Problem) -> Plan:
             return state.replace(search=algorithm.inject(task, state.search, Population(request.points, reply.score)))
 
         first = StartTick(lambda state, key: Request(repeat(start, 1)), tell_start)
-        plan = (Loop(lambda state: (state.evaluations.low | state.evaluations.high) == 0, (first,)), *plan)
+        plan = (Loop(lambda state: state.generation == 0, (first,)), *plan)
     if problem.noisy:
 
         def ask_answer(state: State, key: Array) -> Request:

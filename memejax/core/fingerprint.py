@@ -18,6 +18,7 @@ class Fingerprint:
         self.items: list[Hashable] = []
         # A custom derivative is a Python closure that the trace does not show.
         self.has_custom_rules = False
+        self.has_loops = False
 
     def add_jaxpr(self, jaxpr: Any) -> None:
         """Add the structure of a jaxpr, but not the values of its own constants."""
@@ -39,6 +40,7 @@ class Fingerprint:
             add_variables([*equation.invars, *equation.outvars])
             custom = equation.primitive.name in _CUSTOM_RULES
             self.has_custom_rules |= custom
+            self.has_loops |= equation.primitive.name in ("while", "scan")
             self.add(equation.params["call_jaxpr"] if custom else list(equation.params.items()))
         add_variables(jaxpr.outvars)
 

@@ -97,7 +97,7 @@ class Ledger(Struct):
         done = ledger.evaluations.until(self.budget) <= 0
         if answer or not problem.noisy:
             done |= ledger.reached_target(problem)
-        pull_back = jax.vmap(problem.domain.pull_back)
+        pull_back: Any = jax.vmap(problem.domain.pull_back)
         reply = Reply(
             score,
             heard,

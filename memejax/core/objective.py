@@ -65,6 +65,7 @@ class Objective:
         self.outputs = outputs
         fingerprint = Fingerprint()
         fingerprint.add_jaxpr(closed)
+        self.has_loops = fingerprint.has_loops
         if fingerprint.has_custom_rules:
             fingerprint.add(self._trace_derivatives()[1])
         self._identity = (self._structure, *fingerprint.items)

@@ -1,7 +1,7 @@
 """A problem: an objective, where to search, and in which direction."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -84,6 +84,9 @@ class Problem(Struct):
         self._set(domain=domain, start=start, inputs=inputs, layout=layout, objective=objective, modes=modes)
         self._set(signature=(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)))
         self._set(maximize=bool(maximize), noisy=bool(noisy), batch_size=batch_size)
+
+    def replace(self, **changes: Any) -> NoReturn:
+        raise TypeError("a Problem holds a trace of its objective; build a new one, which compiles nothing")
 
     @property
     def sign(self) -> float:

@@ -5,13 +5,14 @@ This hash suits search and not cryptography.
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+from memejax.core.polynomial import polynomial
 
 Shape = tuple[int, ...]
 
@@ -61,13 +62,6 @@ def uniform(key: Array, shape: Shape = ()) -> Array:
     return to_unit(bits(key, shape))
 
 
-def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    total: Any = np.float32(coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = lax.add(lax.mul(total, x), np.float32(coefficient))
-    return total
-
-
 @jax.jit(inline=True)
 def to_normal(words: Array) -> Array:
     """Words as standard normal numbers: the quantiles of `to_unit`, to a relative 2e-5.
@@ -78,8 +72,8 @@ def to_normal(words: Array) -> Array:
     # The bits of a float, read as a fixed-point number, are its logarithm but for the curve between powers of 2.
     fixed_point = lax.bitcast_convert_type((1 - centred) * (1 + centred), np.int32) - np.int32(127 << 23)
     whole, fraction = (part.astype(jnp.float32) * 2.0**-23 for part in (fixed_point, fixed_point & (2**23 - 1)))
-    log = whole + fraction * (1 - fraction) * _polynomial(_LOG, fraction)
-    return (centred * _polynomial(_NUMERATOR, log) / _polynomial(_DENOMINATOR, log)).astype(float)
+    log = whole + fraction * (1 - fraction) * polynomial(_LOG, fraction)
+    return (centred * polynomial(_NUMERATOR, log) / polynomial(_DENOMINATOR, log)).astype(float)
 
 
 def normal(key: Array, shape: Shape = ()) -> Array:

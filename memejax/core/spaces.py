@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -72,6 +72,17 @@ class Box(Struct):
 
         self._set(lower=_broadcast(lower, template, "lower"), upper=_broadcast(upper, template, "upper"))
         self._set(log=flags(log, "log"), integer=flags(integer, "integer"))
+
+    def replace(self, **changes: Any) -> Self:
+        structure: Any
+        leaves, structure = jax.tree.flatten(self.lower)
+
+        def flags(packed: tuple[bytes, ...]) -> Any:
+            return structure.unflatten(
+                np.frombuffer(own, bool).reshape(leaf.shape) for own, leaf in zip(packed, leaves, strict=True)
+            )
+
+        return type(self)(**(vars(self) | {"log": flags(self.log), "integer": flags(self.integer)} | changes))
 
     def __repr__(self) -> str:
         return f"Box({self.lower}, {self.upper})"

@@ -10,9 +10,10 @@ from memejax.evolvers.de import DE
 from memejax.evolvers.ga import GA
 from memejax.evolvers.growing_cmaes import GrowingCMAES
 from memejax.evolvers.hopping import Hopping
-from memejax.memetic import memes
 from memejax.memetic.algorithm import Memetic
-from memejax.memetic.memes.pool import descent_for
+from memejax.memetic.memes import Coordinate, LevenbergMarquardt
+from memejax.memetic.memes.pool import MOST_FOR_JACOBIAN, descent_for
+from memejax.memetic.selectors import Roulette
 
 # Above this dimension a dense matrix costs more time than it saves evaluations.
 _DENSE_CMAES = 64
@@ -22,7 +23,7 @@ def default_budget(task: Task) -> int:
     return min(10_000 * (task.domain.size + 1), 2_000_000)
 
 
-def default_algorithm(task: Task, budget: int, on_device: bool) -> Algorithm:
+def default_algorithm(task: Task, budget: int) -> Algorithm:
     """One algorithm of one shape, so that a second call has nothing left to compile however far it gets."""
     size = task.domain.size
     diagonal = size > _DENSE_CMAES
@@ -36,5 +37,10 @@ def default_algorithm(task: Task, budget: int, on_device: bool) -> Algorithm:
         return Portfolio((Restarts(DE()), wide))
     if not task.domain.has_real:
         return Portfolio((Restarts(Memetic(GA())), wide))
-    pool = [memes.LevenbergMarquardt(), descent_for(task)]
-    return Portfolio((Memetic(Hopping(), pool), wide), (0.25, 0.05))
+    # A quasi-Newton step is worth so many coordinate steps that a wrong choice is costly, so trials are few and short.
+    selector = Roulette(trial=0.05, retrial=0.01)
+    pool = [*([LevenbergMarquardt()] if size <= MOST_FOR_JACOBIAN else []), descent_for(task), Coordinate()]
+    if task.gradients:
+        return Portfolio((Memetic(Hopping(), pool, selector, patience=40), wide), (0.25, 0.05), 100 * size)
+    # Finite differences fill a batch by themselves, and CMA-ES is as likely as they are to win in the end.
+    return Portfolio((Memetic(Hopping(1), pool, selector, patience=40), wide), (0.15, 1.0), 100 * size)

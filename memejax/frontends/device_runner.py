@@ -20,7 +20,6 @@ _MOST_GENERATIONS = 1024
 _MOST_NUMBERS = 2**18
 
 
-@jax.jit
 def _advance(algorithm: Algorithm, problem: Problem, state: State, most: Array, pause_at: Count) -> Any:
     def row_of(state: State) -> Stretch:
         return Stretch(state.best.value, state.evaluations, Milestone.of(algorithm, problem, state.search))
@@ -41,10 +40,17 @@ def _advance(algorithm: Algorithm, problem: Problem, state: State, most: Array, 
     return lax.while_loop(go_on, generation, (state, blank, jnp.int32(0), jnp.bool(False)))[:3]
 
 
+# XLA compiles a small loop a second time, as one kernel. For a large plan that costs seconds and saves a microsecond
+# an evaluation, but an objective's own loops gain much more.
+_OPTIMISED = jax.jit(_advance)
+_HURRIED = jax.jit(_advance, compiler_options={"xla_disable_hlo_passes": "small-while-loop-hoisting"})
+
+
 class DeviceRunner:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, large_plan: bool) -> None:
         self.problem = problem
         self.seconds = 0.0
+        self._advance = _HURRIED if large_plan and problem.objective and not problem.objective.has_loops else _OPTIMISED
 
     def begin(self, algorithm: Algorithm, key: Any, max_evals: int | None, target: float | None) -> None:
         self._compile(algorithm, driver.init(algorithm, self.problem, key, max_evals, target))
@@ -55,12 +61,12 @@ class DeviceRunner:
     def _compile(self, algorithm: Algorithm, state: State) -> None:
         """Run no generations, off the clock."""
         self._algorithm, self._state = algorithm, state
-        jax.block_until_ready(_advance(algorithm, self.problem, state, np.int32(0), Count.of(0)))
+        jax.block_until_ready(self._advance(algorithm, self.problem, state, np.int32(0), Count.of(0)))
 
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
         started = time.perf_counter()
-        most = np.int32(min(generations, _MOST_GENERATIONS))
-        self._state, stretch, count = _advance(self._algorithm, self.problem, self._state, most, Count.of(pause_at))
+        limits = np.int32(min(generations, _MOST_GENERATIONS)), Count.of(pause_at)
+        self._state, stretch, count = self._advance(self._algorithm, self.problem, self._state, *limits)
         count = int(count)
         stretch = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[:count]), stretch)
         self.seconds += time.perf_counter() - started

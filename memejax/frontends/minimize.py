@@ -12,7 +12,7 @@ from memejax.core.checks import require_instance, require_range
 from memejax.core.problem import Problem
 from memejax.frontends.device_runner import DeviceRunner
 from memejax.frontends.progress import ProgressBar
-from memejax.frontends.python_runner import PythonRunner
+from memejax.frontends.python_runner import FirstOutcome, PythonRunner
 from memejax.frontends.result import Result
 from memejax.frontends.runner import Runner
 from memejax.frontends.search import Search
@@ -76,13 +76,20 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             ).tolist()
         rng = np.random.default_rng(seed % 2**128 if isinstance(seed, int) else seed)
         args = args if isinstance(args, tuple) else (args,)
-        settings = {"maximize": maximize, "grad": grad, "noisy": noisy, "batch_size": batch_size}
-        runner: Runner
+        settings: dict[str, Any] = {"maximize": maximize, "grad": grad, "noisy": noisy, "batch_size": batch_size}
+
+        def search(runner: Runner) -> Result:
+            limits = max_evals, max_time, target
+            return Search(runner, algorithm, *limits, rng, jit).run(ProgressBar(progress), callback)
+
         if jit:
-            runner = DeviceRunner(Problem(fun, bounds, args, x0, **settings))  # type: ignore[arg-type]
-        else:
-            runner = PythonRunner(fun, bounds, args, x0, rng, **settings)
-        return Search(runner, algorithm, max_evals, max_time, target, rng, jit).run(ProgressBar(progress), callback)
+            return search(DeviceRunner(Problem(fun, bounds, args, x0, **settings), large_plan=algorithm is None))
+        runner = PythonRunner(fun, bounds, args, x0, rng, **settings)
+        try:
+            return search(runner)
+        except FirstOutcome as found:
+            runner.start_from(*found.args)
+        return search(runner)
 
     optimize.__name__ = optimize.__qualname__ = "maximize" if maximize else "minimize"
     return optimize

@@ -1,6 +1,7 @@
 """Runs a search on a plain Python objective: the same ticks, from a loop, with one jitted call for each."""
 
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from jax import Array
 from memejax.core import driver, random
 from memejax.core.algorithm import Algorithm, Task, Wrapper
 from memejax.core.ask_tell import Query, ask, tell_in_turn
+from memejax.core.count import Count
 from memejax.core.driver import State
 from memejax.core.objective import standardise
 from memejax.core.outcome import Outcome
@@ -21,6 +23,9 @@ from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct
 from memejax.frontends.packing import Packing, pack
 from memejax.frontends.runner import Milestone, Stretch
+
+# On a state of up to this many numbers a tick is all overhead, so optimising its code would only slow the start.
+_SMALL_STATE = 5000
 
 
 class _WatchedState(Struct):
@@ -69,7 +74,11 @@ def _tick(packing: Packing, watched: _Watched, packed: Array, results: Array) ->
 @functools.lru_cache(maxsize=64)
 def _jitted_tick(packing: Packing, structure: Any) -> Callable[..., tuple[Array, Array]]:
     """`_tick` on bare arrays, so that a call walks no pytree."""
-    return jax.jit(lambda *arrays: _tick(packing, structure.unflatten(arrays[:-2]), *arrays[-2:]))
+    small = sum(math.prod(shape) for shape, _ in packing.leaves) <= _SMALL_STATE
+    return jax.jit(
+        lambda *arrays: _tick(packing, structure.unflatten(arrays[:-2]), *arrays[-2:]),
+        compiler_options={"xla_backend_optimization_level": 0} if small and jax.default_backend() == "cpu" else None,
+    )
 
 
 @jax.jit
@@ -82,34 +91,46 @@ def _float64() -> Any:
     return jax.enable_x64(True)
 
 
+class FirstOutcome(Exception):
+    """A point and its outcome, which has constraints or residuals that the failed calls before it did not show."""
+
+
 class PythonRunner:
     """Building one evaluates the first point, which shows what the objective returns."""
 
     def __init__(
         self, fun: Callable[..., Any], space: Any, args: tuple, x0: Any, rng: np.random.Generator, **settings: Any
     ) -> None:
+        self._build = functools.partial(Problem, None, space, **settings)
         with _float64():
-            problem = Problem(None, space, x0=x0, **settings)
+            self.problem = problem = self._build(x0=x0)
             words = rng.integers(2**32, size=2, dtype=np.uint32)
             start = np.asarray(_random_values(problem, words) if x0 is None else problem.start)
         extra = (rng, *args) if problem.noisy else args
         self._call = lambda values: fun(problem.layout.to_python(values), *extra)
-        started = time.perf_counter()
-        self._first: Outcome | None = standardise(self._call(start), np)
-        self.seconds = time.perf_counter() - started
-        # The aux stays on the host, where it can be anything. The device holds the number of its call.
-        returns = self._first.replace(aux=0.0)
-        with _float64():
-            self.problem = Problem(None, space, x0=problem.layout.to_python(start), returns=returns, **settings)
-        self._shapes = jax.tree.map(np.shape, vars(returns.replace(aux=None)))
         self._calls = 0
+        started = time.perf_counter()
+        first = standardise(self._call(start), np)
+        self.seconds = time.perf_counter() - started
+        self.start_from(start, first)
+
+    def start_from(self, values: np.ndarray, outcome: Outcome) -> None:
+        """Shape the problem after an outcome, whose point will be the first of the search."""
+        self._first: Outcome | None = outcome
+        # The aux stays on the host, where it can be anything. The device holds the number of its call.
+        returns = outcome.replace(aux=0.0)
+        with _float64():
+            self.problem = self._build(x0=self.problem.layout.to_python(values), returns=returns)
+        self._shapes = jax.tree.map(np.shape, vars(returns.replace(aux=None)))
+        self._all_failed = True
         self._auxes: dict[float, Any] = {}
 
     def begin(self, algorithm: Algorithm, key: Any, max_evals: int | None, target: float | None) -> None:
         self._goal = -np.inf if target is None or self.problem.noisy else self.problem.sign * target
         watched = _Watched(algorithm, self.problem)
         with _float64():
-            self._load(watched, driver.init(watched, self.problem, key, max_evals, target))
+            state = driver.init(watched, self.problem, key, max_evals, target)
+            self._load(watched, state.replace(ledger=state.ledger.replace(evaluations=Count.of(self._calls))))
 
     def restart(self, algorithm: Algorithm) -> None:
         watched = _Watched(algorithm, self.problem)
@@ -156,22 +177,25 @@ class PythonRunner:
         points = self._view[4 + lanes : 4 + lanes * (1 + self.problem.domain.size)].reshape(lanes, -1)
         for lane in self._view[4 : 4 + lanes].nonzero()[0].tolist():
             returned, self._first = self._call(points[lane]) if self._first is None else self._first, None
-            self._calls += 1
             if isinstance(returned, float) and self._columns == 3:
                 results[lane], value = (1, self._calls, returned), returned
+                self._all_failed = self._all_failed and not math.isfinite(returned)
             else:
-                value = self._enter(returned, results[lane])
+                value = self._enter(points[lane], returned, results[lane])
+            self._calls += 1
             if -np.inf < sign * value <= self._goal or time.perf_counter() > deadline:
                 break
 
-    def _enter(self, returned: Any, row: np.ndarray) -> float:
+    def _enter(self, values: np.ndarray, returned: Any, row: np.ndarray) -> float:
         """Write an outcome into its row. Gives its value, or NaN if it is infeasible."""
         outcome = standardise(returned, np)
         numbers = outcome.replace(aux=None)
         if not np.isfinite(outcome.value):
             row[2:] = np.nan
         elif (shapes := jax.tree.map(np.shape, vars(numbers))) == self._shapes:
-            row[2:] = pack(numbers, np)
+            row[2:], self._all_failed = pack(numbers, np), False
+        elif self._all_failed:
+            raise FirstOutcome(values, outcome)
         else:
             raise ValueError(f"the objective's first outcome had the shapes {self._shapes}, but a later one {shapes}")
         if outcome.aux is not None:

@@ -40,7 +40,7 @@ class Search:
         self.budget = int(min(default_budget(task) if self.stops_itself else max_evals or UNLIMITED, UNLIMITED))
         self.stall = int(self.budget * _STALL_SHARE[on_device]) if self.stops_itself and not task.noisy else UNLIMITED
         if algorithm is None:
-            algorithm = default_algorithm(task, default_budget(task) if max_evals is None else self.budget, on_device)
+            algorithm = default_algorithm(task, default_budget(task) if max_evals is None else self.budget)
         self.restarts = isinstance(algorithm, Restarts) and not task.noisy
         outer = algorithm if self.restarts and isinstance(algorithm, Restarts) else Restarts(algorithm, "same")
         self.stages = outer.stages(task, rng)

@@ -104,3 +104,9 @@ def test_ways_of_writing_bounds_agree(bounds):
 def test_bad_spaces_name_the_variable(build, x0, message):
     with pytest.raises(ValueError, match=message):
         mj.Problem(None, build(), x0=x0)
+
+
+def test_a_box_with_a_new_bound_keeps_its_flags():
+    box = mj.Box([1, 2], [10, 20], log=[True, False], integer=[False, True])
+    wider = box.replace(upper=[30, 40])
+    assert (wider.log, wider.integer, wider.upper.tolist()) == (box.log, box.integer, [30, 40])

@@ -154,6 +154,19 @@ def test_a_python_objective_gets_python_values_and_the_callers_precision():
         mj.minimize(fun, space)
 
 
+@pytest.mark.parametrize("failures", [1, 25])
+def test_calls_that_fail_before_the_first_outcome_are_counted_and_the_search_goes_on(failures):
+    calls = []
+
+    def fun(x):
+        calls.append(x)
+        return np.nan if len(calls) <= failures else mj.Outcome(bowl(x), constraints=[2 - x[0]], aux=len(calls))
+
+    result = mj.minimize(fun, BOUNDS, jit=False, max_evals=3000, algorithm=mj.DE())
+    assert result.nfev == len(calls) == 3000
+    assert calls[result.aux - 1].tolist() == result.x.tolist() == pytest.approx([2, 1], abs=1e-2)
+
+
 def test_a_noisy_python_objective_gets_a_generator():
     result = mj.minimize(lambda x, rng: bowl(x) + rng.normal(), BOUNDS, jit=False, noisy=True, max_evals=4000)
     assert bowl(result.x) < 0.3

@@ -16,7 +16,7 @@ from memejax.memetic.memes.solis_wets import SolisWets
 # Above these dimensions a dense matrix costs more time than it saves evaluations.
 _MOST_FOR_BFGS = 32
 _MOST_FOR_SIMPLEX = 64
-_MOST_FOR_JACOBIAN = 256
+MOST_FOR_JACOBIAN = 256
 
 
 def descent_for(task: Task) -> Meme:
@@ -30,7 +30,7 @@ def applicable(task: Task) -> tuple[Meme, ...]:
     """Every meme that applies to the task and is affordable at its size. There is always one."""
     size = task.domain.size
     memes = [
-        *([LevenbergMarquardt()] if size <= _MOST_FOR_JACOBIAN else []),
+        *([LevenbergMarquardt()] if size <= MOST_FOR_JACOBIAN else []),
         descent_for(task),
         Adam(),
         Coordinate(),
