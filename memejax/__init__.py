@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from memejax import problems
+from memejax import problems, programs
 from memejax.composites.islands import Islands
 from memejax.composites.portfolio import Portfolio
 from memejax.composites.restarts import Restarts
@@ -25,11 +25,14 @@ from memejax.frontends.minimize import maximize, minimize
 from memejax.frontends.result import Result
 from memejax.memetic import memes, selectors
 from memejax.memetic.algorithm import Memetic
+from memejax.programs import Primitive, Program, Programs
+from memejax.programs.pipe import PIPE
 
 __all__ = [
     "CMAES",
     "DE",
     "GA",
+    "PIPE",
     "Algorithm",
     "Bits",
     "Box",
@@ -42,7 +45,10 @@ __all__ = [
     "Outcome",
     "Population",
     "Portfolio",
+    "Primitive",
     "Problem",
+    "Program",
+    "Programs",
     "Reply",
     "Request",
     "Restarts",
@@ -58,6 +64,7 @@ __all__ = [
     "memes",
     "minimize",
     "problems",
+    "programs",
     "random",
     "run",
     "selectors",

@@ -28,3 +28,20 @@ def test_memes_draws_each_share_over_time():
 def test_cluster_joins_only_neighbours():
     axes = mj.plot.cluster([0, 0, 0, 1.1, 0, 0, 2.2, 0, 0], Figure().add_subplot(projection="3d"))
     assert len(axes.lines) == 2
+
+
+def test_a_program_is_drawn_with_each_node_above_its_arguments_and_names_as_text():
+    space = mj.Programs([r"$\cost$", "x"])
+    figure = Figure()
+    axes = mj.plot.program(space.parse(r"sin(`$\cost$`) * (x + 2.5)"), figure.add_subplot())
+    figure.draw_without_rendering()
+    places = {text.get_text(): text.get_position() for text in axes.texts}
+    assert places == {r"$\cost$": (0, -2), "sin": (0, -1), "x": (1, -2), "2.5": (2, -2), "+": (1.5, -1), "*": (0.75, 0)}
+
+
+def test_the_prototype_has_a_band_for_each_node_split_by_its_probabilities():
+    shares = np.tile([0.1, 0.2, 0.7], (4, 3, 1))
+    axes = mj.plot.prototype(history({"probabilities": shares}), mj.Programs(1, ["add"]), Figure().add_subplot())
+    heights = [np.ptp(band.get_paths()[0].vertices[:, 1]) for band in axes.collections]
+    np.testing.assert_allclose(heights, 0.9 * shares[0].ravel())
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["root", "root.0", "root.1"]

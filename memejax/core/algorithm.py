@@ -40,8 +40,13 @@ class Population(Struct):
     points: Any
     score: Score
 
-    def best(self) -> "Population":
-        return take(self, self.score.argbest())
+    def best(self, domain: Domain | None = None) -> "Population":
+        """The best row. Given the domain, a tie goes to the simpler point."""
+        return take(self, self.score.argbest(None if domain is None else domain.complexity(self.points)))
+
+    def or_better(self, domain: Domain, other: "Population") -> "Population":
+        """Each row, or the other's where that is better, or as good and simpler."""
+        return select(other.score.beats(self.score, domain.is_simpler(other.points, self.points)), other, self)
 
     def only(self, mask: Array) -> "Population":
         """The same, with the rows outside `mask` emptied."""
@@ -118,7 +123,7 @@ class Algorithm(Struct):
 
     def inject(self, task: Task, state: Any, newcomers: Population, slots: Array | None = None) -> Any:
         """Accept evaluated points from outside. Each replaces the row in `slots`, or one of the worst, if better."""
-        return state.replace(population=admit(state.population, newcomers, slots))
+        return state.replace(population=admit(state.population, newcomers, slots, task.domain))
 
     def rescore(self, task: Task, state: Any, score: Score) -> Any:
         """Replace the stored scores of `population`, because what they were measured against has changed."""
@@ -133,6 +138,8 @@ class Algorithm(Struct):
         population = self.population(task, state)
         better_half = take(population, population.score.order()[: (rows(population) + 1) // 2])
         median = jnp.quantile(better_half.points, 0.5, axis=0, method="lower")
+        if task.domain.structures:
+            median = better_half.points[0]
         return Population(median, take(better_half.score, -1))
 
     def optimum(self, task: Task, state: Any) -> Population:
@@ -176,13 +183,21 @@ class Algorithm(Struct):
         return self.inject(task, state, refined.found, refined.slots)
 
 
-def admit(population: Population, newcomers: Population, slots: Array | None = None) -> Population:
-    """`population` with newcomers in the given rows, or in the worst ones, wherever they are better."""
+def admit(
+    population: Population, newcomers: Population, slots: Array | None = None, domain: Domain | None = None
+) -> Population:
+    """`population` with newcomers in the given rows, or in the worst ones, wherever they are better.
+
+    Given the domain, a simpler newcomer also wins a tie.
+    """
     size = rows(population)
     if slots is None:
         newcomers = take(newcomers, newcomers.score.order()[:size])
         slots = population.score.order()[::-1][: rows(newcomers)]
-    wins = newcomers.score.beats(take(population.score, slots))
+    holders = take(population, slots)
+    wins = newcomers.score.beats(
+        holders.score, None if domain is None else domain.is_simpler(newcomers.points, holders.points)
+    )
     # Of several newcomers for one row only the best is written, so that a point keeps its own score.
     ranks = newcomers.score.ranks()
     wins &= ranks == take(jnp.full(size, len(ranks), jnp.int32).at[slots].min(ranks), slots)

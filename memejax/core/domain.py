@@ -4,6 +4,7 @@ A coordinate is the value, or its logarithm, over the width of its range. So eve
 subtracted, which keeps the full precision of an optimum near zero in a wide box.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from memejax.core import random
 from memejax.core.checks import is_traced
 from memejax.core.layout import Columns, Layout, lay_out
 from memejax.core.pytree import Struct, static
+from memejax.core.structure import Structure
 
 # Where an infinite range ends, in coordinates. Squares and sums of such numbers stay finite in float32.
 _FAR = {np.dtype("float32"): 1e15, np.dtype("float64"): 1e100}
@@ -30,6 +32,8 @@ class Domain(Struct):
         discrete: Which variables are integers, bits or choices. Their coordinates are rounded into values.
         unordered: Which of those are bits or choices.
         has_real: Whether any variable is real; `has_integer` (ordered) and `has_unordered` likewise.
+        structures: Each part of the space that is not numbers, such as programs, and the coordinate at which it
+            starts. Its coordinates are its values. They count as neither real nor `free`.
     """
 
     lower: Array
@@ -46,6 +50,7 @@ class Domain(Struct):
     has_integer: bool = static()
     has_unordered: bool = static()
     has_log: bool = static()
+    structures: tuple[tuple[int, Structure], ...] = static()
 
     @property
     def size(self) -> int:
@@ -57,8 +62,17 @@ class Domain(Struct):
 
     @property
     def free(self) -> Array:
-        """Which variables can change at all."""
-        return self.low_value < self.high_value
+        """Which numbers can change at all."""
+        free = self.low_value < self.high_value
+        return free & ~_structured(self.structures, self.size) if self.structures else free
+
+    @property
+    def has_numbers(self) -> bool:
+        return self.has_real or self.has_discrete
+
+    def require_only_numbers(self, user: str) -> None:
+        if self.structures:
+            raise ValueError(f"{user} searches only numbers, and not programs. Use mj.PIPE, mj.GA or mj.Hopping")
 
     @property
     def smooth(self) -> Array:
@@ -69,12 +83,47 @@ class Domain(Struct):
         return jnp.clip(points, _like(self.lower, points), _like(self.upper, points))
 
     def sample(self, key: Array, count: int) -> Array:
-        """`count` points, uniform in the home region."""
+        """`count` points, with their numbers uniform in the home region."""
         shares = random.uniform(key, (count, self.size))
-        return self.clip(self.home_lower[None] + shares * (self.home_upper - self.home_lower)[None])
+        points = self.clip(self.home_lower[None] + shares * (self.home_upper - self.home_lower)[None])
+        return self._with_structures(points, key, lambda structure, key, columns: structure.draw(key, count))
+
+    def _with_structures(self, points: Array, key: Array, make: Callable[[Structure, Array, slice], Array]) -> Array:
+        for index, (start, structure) in enumerate(self.structures):
+            columns = slice(start, start + structure.width)
+            own = make(structure, random.split(key, 8 + len(self.structures))[8 + index], columns)
+            points = jnp.concatenate([points[:, :start], own, points[:, columns.stop :]], axis=1)
+        return points
+
+    def vary_structures(
+        self,
+        key: Array,
+        children: Array,
+        parents: Array,
+        mates: Array | None = None,
+        crossover_rate: Any = 1.0,
+        mutation_rate: Any = 1.0,
+    ) -> Array:
+        """Rows of children whose numbers are made, completed with variations of their parents' structures."""
+
+        def make(structure: Structure, key: Array, columns: slice) -> Array:
+            others = None if mates is None else mates[:, columns]
+            return structure.vary(key, parents[:, columns], others, crossover_rate, mutation_rate)
+
+        return self._with_structures(children, key, make)
+
+    def complexity(self, points: Array) -> Any:
+        """What breaks a tie in score, lowest first: the size of the structures, or None where there are none."""
+        sizes = [each.complexity(points[..., start : start + each.width]) for start, each in self.structures]
+        return sum(sizes) if sizes else None
+
+    def is_simpler(self, points: Array, others: Array) -> Array | None:
+        return self.complexity(points) < self.complexity(others) if self.structures else None
 
     def decode(self, points: Array) -> Array:
         """The flat values of points. They are always inside the user's bounds, and reach them exactly."""
+        if not self.has_numbers:
+            return points
         own = _rows_like(self, points)
         values = points * own.unit
         if self.has_log:
@@ -96,7 +145,15 @@ class Domain(Struct):
     def pull_back(self, values: Array, derivative: Array) -> Array:
         """A derivative in one point's values as one in its coordinates. It is 0 where they cannot move smoothly."""
         slope = jnp.where(self.log, values * self.unit, self.unit) if self.has_log else self.unit
-        return jnp.where(_like(self.smooth, derivative), derivative * _like(slope, derivative), 0)
+        moves = self.smooth | _structured(self.structures, self.size)
+        return jnp.where(_like(moves, derivative), derivative * _like(slope, derivative), 0)
+
+
+def _structured(structures: tuple[tuple[int, Structure], ...], size: int) -> np.ndarray:
+    mask = np.zeros(size, bool)
+    for start, structure in structures:
+        mask[start : start + structure.width] = True
+    return mask
 
 
 def _like(vector: Array, points: Array) -> Array:
@@ -104,7 +161,7 @@ def _like(vector: Array, points: Array) -> Array:
 
 
 def _rows_like(domain: Domain, points: Array) -> Domain:
-    vectors = {name: value for name, value in vars(domain).items() if not isinstance(value, bool)}
+    vectors = {name: value for name, value in vars(domain).items() if not isinstance(value, bool | tuple)}
     return domain.replace(**{name: _like(vector, points) for name, vector in vectors.items()})
 
 
@@ -118,6 +175,7 @@ def build_domain(space: Any, x0: Any) -> tuple[Layout, Domain, Any]:
         _check(layout, columns, start, dtype)
     xp: Any = jnp if traced else np
     low, high, log, discrete, unordered = columns
+    structured = _structured(layout.structures, len(log))
     with np.errstate(all="ignore"):
         low, high = xp.where(discrete, xp.ceil(low), low), xp.where(discrete, xp.floor(high), high)
         if not traced:
@@ -129,7 +187,7 @@ def build_domain(space: Any, x0: Any) -> tuple[Layout, Domain, Any]:
 
         # Each whole number owns the half unit on either side of it, so the ends are drawn as often as the rest.
         margin = xp.where(discrete & (low < high), 0.5, 0.0)
-        lower, upper, centre = warp(low - margin), warp(high + margin), warp(anchor)
+        lower, upper, centre = warp(low - margin), warp(high + margin), xp.where(structured, 0.0, warp(anchor))
         largest = float(np.finfo(dtype).max)
         bounded = upper - lower < largest / 4
         guess = xp.where(log | (centre == 0), 1.0, xp.maximum(xp.abs(centre), xp.where(discrete, 4.0, 0.0)))
@@ -146,10 +204,11 @@ def build_domain(space: Any, x0: Any) -> tuple[Layout, Domain, Any]:
     domain = Domain(
         **{name: vector.astype(dtype) for name, vector in floats.items()},
         **{"discrete": discrete, "unordered": unordered, "log": log},  # type: ignore[arg-type]
-        has_real=bool((~discrete).any()),
+        has_real=bool((~discrete & ~structured).any()),
         has_integer=bool((discrete & ~unordered).any()),
         has_unordered=bool(unordered.any()),
         has_log=bool(log.any()),
+        structures=layout.structures,
     )
     return layout, domain, None if start is None else anchor.astype(dtype)
 
@@ -182,7 +241,8 @@ def _check(layout: Layout, columns: Columns, start: np.ndarray | None, dtype: np
             (discrete & (too_large[0] | too_large[1]), f"{dtype} holds whole numbers only up to {limit:.0f}"),
         ]
         if start is None:
-            faults.append((~(high - low < np.finfo(dtype).max / 4), f"a range that is infinite in {dtype} needs an x0"))
+            endless = ~(high - low < np.finfo(dtype).max / 4) & ~_structured(layout.structures, len(log))
+            faults.append((endless, f"a range that is infinite in {dtype} needs an x0"))
         else:
             # A float32 x0 on a bound may have been rounded across it.
             single = np.float32

@@ -10,6 +10,7 @@ import numpy as np
 
 from memejax.core.checks import is_traced
 from memejax.core.spaces import Bits, Box, Options, is_space, to_floats
+from memejax.core.structure import Structure
 
 
 class Part(NamedTuple):
@@ -18,6 +19,7 @@ class Part(NamedTuple):
     shape: tuple[int, ...]
     whole: bool = False
     options: Options | None = None
+    structure: Structure | None = None
 
     @property
     def size(self) -> int:
@@ -46,6 +48,11 @@ class Layout(NamedTuple):
             yield part, start
             start += part.size
 
+    @property
+    def structures(self) -> tuple[tuple[int, Structure], ...]:
+        """Each structure, and where it starts."""
+        return tuple((start, part.structure) for part, start in self._spans() if part.structure is not None)
+
     def unravel(self, values: Any) -> Any:
         """Points from flat values on the last axis. An option that is not a number stays an index."""
         leaves = []
@@ -55,7 +62,7 @@ class Layout(NamedTuple):
             leaf = leaf.astype(int) if part.whole else leaf
             if part.options is not None and part.options.table is not None:
                 leaf = (np if isinstance(leaf, np.ndarray) else jnp).asarray(part.options.table)[leaf]
-            leaves.append(leaf)
+            leaves.append(leaf if part.structure is None else part.structure.unravel(leaf))
         return self.structure.unflatten(leaves)
 
     def to_python(self, values: np.ndarray) -> Any:
@@ -65,6 +72,8 @@ class Layout(NamedTuple):
             leaf = values[start : start + part.size].reshape(part.shape).astype(int if part.whole else values.dtype)
             if part.options is not None:
                 leaves.append(part.options.items[leaf.item()])
+            elif part.structure is not None:
+                leaves.append(part.structure.unravel(leaf))
             else:
                 leaves.append(leaf if part.shape else leaf.item())
         return self.structure.unflatten(leaves)
@@ -77,6 +86,7 @@ class Layout(NamedTuple):
             raise ValueError(f"x0 does not have the variables of the space: {error}") from None
         flat = []
         for (part, start), leaf in zip(self._spans(), leaves, strict=True):
+            leaf = leaf if part.structure is None else part.structure.ravel(leaf)
             leaf = to_floats(leaf if part.options is None else self._option_index(part.options, leaf, start))
             if leaf.shape != part.shape and (leaf.size, part.size) != (1, 1):
                 raise ValueError(
@@ -118,7 +128,10 @@ def lay_out(space: Any) -> tuple[Layout, Columns]:
                 whole = np.frombuffer(integer, bool)
                 add(Part(low.shape, bool(whole.all())), low, high, np.frombuffer(log, bool), whole, False)
             return node.lower
-        if isinstance(node, Bits):
+        if isinstance(node, Structure):
+            endless = np.full(node.width, np.inf)
+            add(Part((node.width,), structure=node), -endless, endless, False, False, False)
+        elif isinstance(node, Bits):
             add(Part((node.length,), True), np.zeros(node.length), np.ones(node.length), False, True, True)
         else:
             last = np.array(len(node.options.items) - 1.0)

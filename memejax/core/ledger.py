@@ -78,9 +78,9 @@ class Ledger(Struct):
         """
         outcome = evaluation.outcome
         score = Score.of(jnp.where(heard, problem.sign * outcome.value, jnp.inf), violation_of(outcome))
-        leader = score.argbest()
+        leader = score.argbest(problem.domain.complexity(values))
         top = take(score, leader)
-        wins = top.beats(self.score(problem))
+        wins = top.beats(self.score(problem), problem.domain.is_simpler(take(values, leader), self.best.values))
         if problem.noisy and answer:
             top = jax.tree.map(lambda leaf: jnp.mean(leaf, where=~score.failed), score)
             wins = ~score.failed.all()

@@ -81,8 +81,10 @@ class Score(Struct):
     def feasible(self) -> Array:
         return ~self.failed if self.violation is None else self.violation <= 0
 
-    def beats(self, other: "Score") -> Array:
-        """Strictly better, element by element."""
+    def beats(self, other: "Score", on_a_tie: Array | None = None) -> Array:
+        """Strictly better, element by element; or as good and not failed, where `on_a_tie` holds."""
+        if on_a_tie is not None:
+            return self.beats(other) | (on_a_tie & ~other.beats(self) & ~self.failed)
         if self.violation is None or other.violation is None:
             return self.value < other.value
         return jnp.where(self.violation == other.violation, self.value < other.value, self.violation < other.violation)
@@ -94,8 +96,11 @@ class Score(Struct):
             gain = jnp.where(self.violation == other.violation, gain, other.violation - self.violation)
         return jnp.clip(gain, -worst(), worst())
 
-    def argbest(self) -> Array:
-        """The index of the best of a vector; the first among equals."""
+    def argbest(self, complexity: Array | None = None) -> Array:
+        """The index of the best of a vector. Among equals, the least complex, and then the first."""
+        if complexity is not None:
+            trails = take(self, self.argbest()).beats(self)
+            return lax.argmin(jnp.where(trails, np.iinfo(np.int32).max, complexity), 0, np.int32)
         if self.violation is None:
             return lax.argmin(self.value, 0, np.int32)
         return lax.argmin(jnp.where(self.violation == self.violation.min(), self.value, jnp.inf), 0, np.int32)

@@ -75,7 +75,8 @@ class Problem(Struct):
         else:
             objective, inputs = trace(fun, layout, args if isinstance(args, tuple) else (args,), noisy)
             outputs = objective.outputs
-        modes = derivative_modes(objective) if objective and grad is not False and domain.has_real else Modes()
+        smooth = domain.has_real or domain.structures
+        modes = derivative_modes(objective) if objective and grad is not False and smooth else Modes()
         if grad and modes.gradient is None:
             raise ValueError("grad=True needs real variables and an objective that JAX can differentiate")
         leaves, structure = jax.tree.flatten(outputs)

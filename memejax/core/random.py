@@ -5,6 +5,7 @@ This hash suits search and not cryptography.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -90,6 +91,11 @@ def cauchy(key: Array, shape: Shape = ()) -> Array:
 def integers(key: Array, shape: Shape, count: ArrayLike) -> Array:
     """Uniform int32 in [0, count), for a count far below 2**32."""
     return (bits(key, shape) % jnp.maximum(count, 1).astype(jnp.uint32)).astype(jnp.int32)
+
+
+def between(shares: Array, low: Any, high: Any) -> Array:
+    """Uniform shares as int32 in [low, high)."""
+    return jnp.minimum(low + (shares * (high - low)).astype(jnp.int32), high - 1)
 
 
 def roulette(key: Array, weights: Array, shape: Shape = ()) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from memejax.core.checks import is_traced, require_size
 from memejax.core.pytree import Struct, static
+from memejax.core.structure import Structure
 
 
 def _is_array_like(node: Any) -> bool:
@@ -136,7 +137,7 @@ class Bits(Struct):
 
 
 def is_space(node: Any) -> bool:
-    return isinstance(node, Box | Choice | Bits)
+    return isinstance(node, Box | Choice | Bits | Structure)
 
 
 def as_space(bounds: Any, x0: Any = None) -> Any:

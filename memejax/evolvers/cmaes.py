@@ -54,6 +54,7 @@ class CMAES(Algorithm):
         return self.population_size or 4 + int(3 * math.log(task.domain.size))
 
     def init(self, task: Task, key: Array, start: Array) -> Any:
+        task.domain.require_only_numbers("CMA-ES")
         gaussian = Gaussian.start(task, unfold(task.domain, start, start), self.sigma, self.diagonal)
         return CMAESState(gaussian, repeat(Population(start, task.unheard()), self.size(task)))
 

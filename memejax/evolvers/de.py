@@ -80,6 +80,7 @@ class DE(Algorithm):
         return self.population_size or min(max(5 * task.domain.size, 20), 100)
 
     def init(self, task: Task, key: Array, start: Array) -> DEState:
+        task.domain.require_only_numbers("DE")
         size, rows = self.size(task), self.memory_size
         # Crossover rates start spread out, as separable problems want low ones and the rest want high ones.
         memory = Controls(jnp.full(rows, 0.5, float), (jnp.arange(rows, dtype=float) + 0.5) / rows)

@@ -23,6 +23,8 @@ _FIRST_CREEP = 0.003
 _CREEP_CHANGE = 0.6
 # A child's mutation width is log-uniform between `mutation_width` and this share of it.
 _NARROWEST = 0.05
+# The default population of programs, and the chance that one mutates.
+_PROGRAMS, _SUBTREE_MUTATION = 256, 0.2
 
 
 class GAState(Struct):
@@ -42,20 +44,21 @@ class GAState(Struct):
 
 
 class GA(Algorithm):
-    """A genetic algorithm for reals, integers, bits, choices and any mix of them.
+    """A genetic algorithm for reals, integers, bits, choices, programs and any mix of them.
 
     Each child is a crossover of two selected parents, with a few genes mutated. Its other real genes creep by a
     normal step, whose width is `mean(parents' widths) * exp(0.6 N(0, 1))`, so selection adapts that width as it
-    does the genes (Schwefel's self-adaptation).
+    does the genes (Schwefel's self-adaptation). Programs get subtree crossover and subtree mutation.
 
     Args:
-        population_size: At least 2. None is 2 for each variable, within [32, 64].
+        population_size: At least 2. None is 2 for each variable, within [32, 64], or 256 with programs.
         selection: "tournament", or "roulette", which is in proportion to the gain over a recent worst score.
         crossover: "uniform_or_line", "uniform", "one_point", "two_point", "blend" or "sbx". None is the first where
             a child must earn its row (see `elites`), and else the second, since lines would scatter the population.
         mutation: "gaussian", "cauchy" or "reset". Bits flip, and choices take another option, under all three.
         crossover_rate: The chance that a child has two parents.
         mutation_rate: The chance that a gene mutates. None is 1/n for n genes, and half that if any is real.
+            For a program it is the chance of a subtree mutation, and None is 0.2.
         mutation_width: The largest scale of a mutation, as a share of each range. Each child draws its own.
         creep: Whether real genes creep.
         elites: Children replace their parents, except for this many of the best. With None, each individual stays
@@ -92,7 +95,8 @@ class GA(Algorithm):
 
     def size(self, task: Task) -> int:
         """How many individuals there are."""
-        return self.population_size or max(min(max(2 * task.domain.size, 32), 64), 2 * (self.elites or 0))
+        usual = _PROGRAMS if task.domain.structures else min(max(2 * task.domain.size, 32), 64)
+        return self.population_size or max(usual, 2 * (self.elites or 0))
 
     def _contests_rows(self, task: Task) -> bool:
         return self.elites is None and not task.noisy
@@ -107,17 +111,20 @@ class GA(Algorithm):
         parent_key, chance_key, cross_key, creep_key, mutate_key, fresh_key = random.split(key, 6)
         population, size = state.population, self.size(task)
         mothers, fathers = self._parents(state, parent_key, 2 * size).reshape(2, size)
-        fathers = jnp.where(random.uniform(chance_key, (size,)) < self.crossover_rate, fathers, mothers)
+        crossed = random.uniform(chance_key, (size,)) < self.crossover_rate
+        fathers = jnp.where(crossed, fathers, mothers)
         creep = (take(state.creep, mothers) + take(state.creep, fathers)) / 2
         creep *= jnp.exp(_CREEP_CHANGE * random.normal(creep_key, (size,)))
         creep = jnp.clip(creep, jnp.finfo(creep.dtype).eps ** 2, 0.1)
         fresh = ~state.started | take(population.score, mothers).failed
         # The barriers keep the work for each row out of the kernel for each gene, and that kernel out of its readers.
         mothers, fathers, creep, fresh = lax.optimization_barrier((mothers, fathers, creep, fresh))
-        parents = (take(population.points, rows) for rows in (mothers, fathers))
+        parents = [take(population.points, rows) for rows in (mothers, fathers)]
         crossover = self.crossover or ("uniform_or_line" if self._contests_rows(task) else "uniform")
         children = CROSSOVERS[crossover](cross_key, task.domain, *parents)
         children = self._mutate(task.domain, mutate_key, children, creep)
+        rate = _SUBTREE_MUTATION if self.mutation_rate is None else self.mutation_rate
+        children = task.domain.vary_structures(mutate_key, children, parents[0], parents[1], crossed, rate)
         children = select(fresh, state.stagnation.region(task.domain).sample(fresh_key, size), children)
         if task.noisy and self.elites:
             # Elites are measured again, so that none lives on by one lucky value.
@@ -135,7 +142,8 @@ class GA(Algorithm):
         hit_key, width_key, move_key, discrete_key = random.split(key, 4)
         rate = self.mutation_rate
         if rate is None:
-            rate = min((0.5 if domain.has_real else 1) / domain.size, 0.5)
+            genes = domain.size - sum(structure.width for _, structure in domain.structures)
+            rate = min((0.5 if domain.has_real else 1) / max(genes, 1), 0.5)
         widths = self.mutation_width * jnp.exp(math.log(_NARROWEST) * random.uniform(width_key, (len(points), 1)))
         moved = MUTATIONS[self.mutation](move_key, domain, points, widths)
         moved = make_discrete(discrete_key, domain, points, moved)

@@ -81,6 +81,7 @@ class Hopping(Algorithm):
             points = jnp.where(redraw, domain.sample(home_key, count), points)
         # Reflected, since clipping would pile points up on the bounds.
         points = domain.clip(2 * domain.clip(points) - points)
+        points = domain.vary_structures(jump_key, points, jnp.broadcast_to(parent.points, points.shape))
         points = select(parent.score.failed[0], domain.sample(home_key, count), points)
         opening = (state.results == 0) & (jnp.arange(count) == 0)
         return select(opening, parent.points, points)

@@ -14,6 +14,7 @@ from memejax.memetic.algorithm import Memetic
 from memejax.memetic.memes import Coordinate, LevenbergMarquardt
 from memejax.memetic.memes.pool import MOST_FOR_JACOBIAN, descent_for
 from memejax.memetic.selectors import Roulette
+from memejax.programs.pipe import PIPE
 
 # Above this dimension a dense matrix costs more time than it saves evaluations.
 _DENSE_CMAES = 64
@@ -27,6 +28,9 @@ def default_algorithm(task: Task, budget: int) -> Algorithm:
     """One algorithm of one shape, so that a second call has nothing left to compile however far it gets."""
     size = task.domain.size
     diagonal = size > _DENSE_CMAES
+    if task.domain.structures:
+        alone = len(task.domain.structures) == 1 and not task.domain.has_numbers
+        return GA() if task.noisy else Restarts(Memetic(PIPE() if alone else GA()), "same")
     if task.noisy:
         population = 2 ** min(max(round(math.log2(budget) / 2), 3), 10)
         return GA(population) if task.domain.has_unordered else CMAES(population, diagonal=diagonal)

@@ -59,9 +59,12 @@ class DeviceRunner:
         self._compile(algorithm, driver.restart(algorithm, self.problem, self._state))
 
     def _compile(self, algorithm: Algorithm, state: State) -> None:
-        """Run no generations, off the clock."""
-        self._algorithm, self._state = algorithm, state
-        jax.block_until_ready(self._advance(algorithm, self.problem, state, np.int32(0), Count.of(0)))
+        """Run no generations, off the clock; again if the objective has spread the state over several devices."""
+        self._algorithm, idle = algorithm, (np.int32(0), Count.of(0))
+        self._state = self._advance(algorithm, self.problem, state, *idle)[0]
+        if len(self._state.done.devices()) > 1:
+            self._state = self._advance(algorithm, self.problem, self._state, *idle)[0]
+        jax.block_until_ready(self._state)
 
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
         started = time.perf_counter()

@@ -127,12 +127,12 @@ class Group:
             lambda leaf: leaf.reshape(len(lanes.meme), -1, *leaf.shape[1:]), (request.points, reply)
         )
         tried = Population(points, reply.score)
-        top = jax.vmap(lambda row: take(row, 0) if rows(row) == 1 else row.best())(tried)
+        top = jax.vmap(lambda row: take(row, 0) if rows(row) == 1 else row.best(self.task.domain))(tried)
         cost = reply.heard.sum(axis=1, dtype=jnp.int32)
         active = cost > 0
         opening = active & (lanes.spent == 0) & lanes.first.failed
         first = select(opening, jax.vmap(lambda score: take(score, 0))(reply.score), lanes.first)
-        best = select(top.score.beats(lanes.best.score), top, lanes.best)
+        best = lanes.best.or_better(self.task.domain, top)
         feedback = Feedback(jax.vmap(merit)(reply.score, first), reply.gradient, reply.residuals, reply.jacobian)
 
         states, converged, window = list(lanes.states), jnp.zeros_like(active), jnp.zeros_like(cost)

@@ -21,6 +21,7 @@ class Mutation(NamedTuple):
         child = parent + _widths(domain, width) * self.noise(noise_key, parent.shape)
         # Reflected, since clipping would pile points up on the bounds.
         child = domain.clip(2 * domain.clip(child) - child)
+        child = domain.vary_structures(noise_key, child[None], parent[None])[0]
         if not domain.has_unordered:
             return child
         redrawn = random.uniform(chance_key, parent.shape) < _chance(domain, width)
@@ -43,7 +44,8 @@ class UniformCrossover:
     def vary(self, key: Array, domain: Domain, parent: Array, width: Array, population: Array) -> Array:
         mate_key, gene_key = random.split(key)
         mate = population[random.integers(mate_key, (), len(population))]
-        return jnp.where(random.uniform(gene_key, parent.shape) < 0.5, parent, mate)
+        child = jnp.where(random.uniform(gene_key, parent.shape) < 0.5, parent, mate)
+        return domain.vary_structures(gene_key, child[None], parent[None], mate[None], mutation_rate=0.0)[0]
 
     def log_density(self, domain: Domain, child: Array, parent: Array, width: Array, population: Array) -> Array:
         values, low, high = map(domain.decode, (child, population.min(axis=0), population.max(axis=0)))

@@ -6,12 +6,16 @@ from memejax.memetic.memes.adam import Adam
 from memejax.memetic.memes.bfgs import BFGS
 from memejax.memetic.memes.bit_climber import BitClimber
 from memejax.memetic.memes.coordinate import Coordinate
+from memejax.memetic.memes.fit_constants import FitConstants
 from memejax.memetic.memes.integer_climber import IntegerClimber
 from memejax.memetic.memes.lbfgs import LBFGS
 from memejax.memetic.memes.levenberg_marquardt import LevenbergMarquardt
 from memejax.memetic.memes.nelder_mead import NelderMead
+from memejax.memetic.memes.on_programs import program_parts
 from memejax.memetic.memes.quasi_newton import QuasiNewton
+from memejax.memetic.memes.simplify import Simplify
 from memejax.memetic.memes.solis_wets import SolisWets
+from memejax.memetic.memes.tree_edits import TreeEdits
 
 # Above these dimensions a dense matrix costs more time than it saves evaluations.
 _MOST_FOR_BFGS = 32
@@ -38,5 +42,6 @@ def applicable(task: Task) -> tuple[Meme, ...]:
         SolisWets(),
         BitClimber(),
         IntegerClimber(),
+        *(kind(part=part) for part in range(len(program_parts(task))) for kind in (TreeEdits, FitConstants, Simplify)),
     ]
     return tuple(meme for meme in memes if meme.applies(task))

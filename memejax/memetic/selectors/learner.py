@@ -106,7 +106,8 @@ class Learner(Selector):
 
     def _usable(self, worth: Array, candidates: Candidates) -> Array:
         """`worth` for each lane, cut down for the memes that have converged on its individual."""
-        return jnp.where(candidates.converged, self.revisit, 1) * jnp.broadcast_to(worth, candidates.converged.shape)
+        worth = jnp.broadcast_to(relative(worth), candidates.converged.shape)
+        return jnp.where(candidates.converged, self.revisit, 1) * worth
 
     def _pick(self, memory: Memory, candidates: Candidates, worth: Array, favourite: Array, key: Array) -> Pick:
         """Each lane's `favourite` meme, unless another is due for a trial or a random one for a turn."""

@@ -1,0 +1,42 @@
+"""What the memes for programs share."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core.algorithm import Task
+from memejax.core.checks import require_size
+from memejax.core.pytree import static
+from memejax.memetic.meme import Meme
+from memejax.programs import Program, Programs
+
+
+def program_parts(task: Task) -> list[tuple[int, Programs]]:
+    """Each `Programs` in the space, and the coordinate at which it starts."""
+    return [(start, structure) for start, structure in task.domain.structures if isinstance(structure, Programs)]
+
+
+class ProgramMeme(Meme):
+    """Base of memes that work on one program: number `part` of those in the space, in the order of their keys."""
+
+    part: int = static(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        require_size("part", self.part, 0)
+
+    def applies(self, task: Task) -> bool:
+        return self.part < len(program_parts(task))
+
+    def space(self, task: Task) -> Programs:
+        return program_parts(task)[self.part][1]
+
+    def columns(self, task: Task) -> slice:
+        start, space = program_parts(task)[self.part]
+        return slice(start, start + space.width)
+
+    def program(self, task: Task, points: Array) -> Program:
+        return self.space(task).unravel(points[..., self.columns(task)])
+
+    def holding(self, task: Task, point: Array, programs: Program) -> Array:
+        """A copy of the point for each program, with that in place of its own."""
+        columns, copies = self.columns(task), jnp.broadcast_to(point, (len(programs), len(point)))
+        return jnp.concatenate([copies[:, : columns.start], programs.values, copies[:, columns.stop :]], axis=1)

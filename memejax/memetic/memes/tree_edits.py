@@ -1,0 +1,86 @@
+"""Hill climbing on the structure of a program."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from memejax.core import random
+from memejax.core.algorithm import Task
+from memejax.core.checks import require_one_of, require_range, require_size
+from memejax.core.outcome import Score, worst
+from memejax.core.pytree import Struct, select, static, take
+from memejax.evolvers.stagnation import clearly_beats
+from memejax.memetic.meme import Feedback
+from memejax.memetic.memes.moves import unknown
+from memejax.memetic.memes.on_programs import ProgramMeme
+from memejax.programs.trees import EDITS, Anatomy, edit
+
+
+class TreeEditsState(Struct):
+    """`stale` counts the evaluations since the `record` fell."""
+
+    point: Array
+    value: Array
+    record: Array
+    stale: Array
+    done: Array
+
+
+class TreeEdits(ProgramMeme):
+    """Tries random edits of a program and moves to the best, also on a tie, which lets it drift across plateaus.
+
+    Args:
+        kinds: Any of "point", "wrap", "hoist" and "graft". Give the selector one meme of each to have it choose.
+        batch: How many edits are tried at once.
+        patience: It has converged after this many evaluations without a gain, for each of the space's `max_nodes`.
+    """
+
+    kinds: tuple[str, ...] = static(default=EDITS)
+    batch: int = static(default=32)
+    patience: Any = 64
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(kinds=(self.kinds,) if isinstance(self.kinds, str) else tuple(self.kinds))
+        require_size("the number of kinds", len(self.kinds))
+        for kind in self.kinds:
+            require_one_of("each kind", kind, EDITS)
+        require_size("batch", self.batch)
+        require_range("patience", self.patience, 0, 2**20)
+
+    @property
+    def name(self) -> str:
+        return "TreeEdits" if self.kinds == EDITS else f"TreeEdits({', '.join(self.kinds)})"
+
+    def width(self, task: Task) -> int:
+        return self.batch
+
+    def window(self, task: Task) -> int:
+        return 16 * self.space(task).max_nodes
+
+    def init(self, task: Task, point: Array, radius: Array) -> TreeEditsState:
+        return TreeEditsState(point, unknown(), unknown(), jnp.int32(0), jnp.bool(False))
+
+    def resume(self, task: Task, state: TreeEditsState, point: Array, radius: Array) -> TreeEditsState:
+        return self.init(task, point, radius).replace(record=state.record, stale=state.stale)
+
+    def propose(self, task: Task, state: TreeEditsState, key: Array) -> tuple[Array, Array]:
+        program, (kind_key, edit_key) = self.program(task, state.point), random.split(key)
+        kinds = jnp.asarray([EDITS.index(kind) for kind in self.kinds], jnp.int32)
+        kinds = take(kinds, random.integers(kind_key, (self.batch,), len(kinds)))
+        keys = random.split(edit_key, self.batch)
+        edited = jax.vmap(edit, (0, None, None, 0))(keys, program, Anatomy.of(program), kinds)
+        opening = (np.arange(self.batch) == 0) & (state.value >= worst())
+        return jnp.where(opening[:, None], state.point[None], self.holding(task, state.point, edited)), jnp.ones(
+            self.batch, bool
+        )
+
+    def hear(self, task: Task, state: TreeEditsState, points: Array, feedback: Feedback) -> TreeEditsState:
+        best = take((points, feedback.value), feedback.value.argmin())
+        point, value = select(best[1] <= state.value, best, (state.point, state.value))
+        stale = jnp.where(clearly_beats(Score(value), Score(state.record)), 0, state.stale + self.batch)
+        done = (stale >= self.patience * self.space(task).max_nodes) | (value >= worst())
+        return TreeEditsState(point, value, jnp.minimum(value, state.record), stale, done)

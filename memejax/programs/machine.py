@@ -1,0 +1,160 @@
+"""A stack machine that runs a program from its last node to its first, on whole rows of data.
+
+The stack holds the numbers of nodes, so a leaf costs no copy. Every row is in one array: the inputs, then a register
+for each level of the stack. A step applies one function, and pushes leaves until it meets the next.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.scheduling_groups import xla_metadata_call
+
+from memejax.programs.grammar import CONSTANT, EMPTY, Grammar
+from memejax.programs.primitives import Primitive
+
+
+def _at(array: Array, index: Any) -> Array:
+    return lax.dynamic_index_in_dim(array, index, 0, keepdims=False, allow_negative_indices=False)
+
+
+def _put(array: Array, index: Any, entry: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, entry, index, 0, allow_negative_indices=False)
+
+
+class Position(NamedTuple):
+    """The function node that is due, or -1 at the end; and the nodes on the stack, whose top is at `level - 1`."""
+
+    node: Array
+    level: Array
+    stack: Array
+
+
+class Tape(NamedTuple):
+    """For each node, its parent and a derivative in the node's value: the parent's, or once chained the root's."""
+
+    parents: Array
+    slopes: Array
+
+
+def blank_rows(grammar: Grammar, width: int, dtype: Any) -> Array:
+    return jnp.zeros((len(grammar.variables) + grammar.stack_size + 1, width), dtype)
+
+
+def load(rows: Array, inputs: Array) -> Array:
+    return lax.dynamic_update_slice(rows, inputs, (0, 0))
+
+
+class Machine(NamedTuple):
+    """Runs one of the programs in `symbols` and `constants`, both [programs, nodes].
+
+    Attributes:
+        serial: It is on a CPU and not under `vmap`, so its branches are real.
+    """
+
+    grammar: Grammar
+    symbols: Array
+    constants: Array
+    program: Any
+    serial: bool
+
+    def _entry(self, table: Array, node: Any) -> Array:
+        index = (jnp.int32(self.program), jnp.int32(node))
+        return lax.dynamic_slice(table, index, (1, 1), allow_negative_indices=False).reshape(())
+
+    def _one_task(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """On a CPU, XLA compiles a loop as one function only if its body has at most eight tasks."""
+        return (xla_metadata_call(function, inlineable="false") if self.serial else function)(*arguments)
+
+    def _push(self, at: Position) -> Position:
+        return Position(at.node - 1, at.level + 1, _put(at.stack, at.level, at.node))
+
+    def _seek(self, at: Position) -> Position:
+        def is_leaf(at: Position) -> Array:
+            return (at.node >= 0) & (self._entry(self.symbols, at.node) < self.grammar.first_function)
+
+        return lax.while_loop(is_leaf, self._push, at)
+
+    def start(self) -> Position:
+        def begin() -> Position:
+            size = (_at(self.symbols, self.program) != EMPTY).sum(dtype=jnp.int32)
+            return self._seek(Position(size - 1, jnp.int32(0), jnp.zeros(self.grammar.stack_size + 1, jnp.int32)))
+
+        return self._one_task(begin)
+
+    def _value(self, rows: Array, stack: Array, level: Any) -> Array:
+        node = _at(stack, level)
+        symbol = self._entry(self.symbols, node)
+        row = jnp.where(symbol < self.grammar.first_function, symbol - 1, len(self.grammar.variables) + level)
+        return jnp.where(symbol == CONSTANT, self._entry(self.constants, node), _at(rows, row))
+
+    def outputs(self, rows: Array, end: Position) -> Array:
+        return jnp.stack([self._value(rows, end.stack, level) for level in reversed(range(self.grammar.outputs))])
+
+    def _dispatch(self, rows: Array, at: Position, work: Callable[..., Any]) -> Any:
+        """`work(primitive, rows, *operands)` for the node that is due: a real branch, or under `vmap` a select."""
+
+        def branch(primitive: Primitive) -> Any:
+            operands = (self._value(rows, at.stack, at.level - 1 - index) for index in range(primitive.arity))
+            return work(primitive, rows[0], *operands)
+
+        choice = self._entry(self.symbols, at.node) - self.grammar.first_function
+        return lax.switch(choice, [functools.partial(branch, each) for each in self.grammar.functions])
+
+    def _finish(self, rows: Array, at: Position, result: Array) -> tuple[Array, Position]:
+        # Past the end, as machines in lockstep may be, the spare top level takes the result and nothing moves.
+        running = self.serial or at.node >= 0
+        level = jnp.where(running, at.level - self.grammar.arity(self._entry(self.symbols, at.node)), at.level)
+        # The row is written outside the branches. Inside them, XLA would copy the whole array.
+        rows = _put(rows, len(self.grammar.variables) + level, result)
+        following = self._one_task(lambda at: self._seek(self._push(at)), at._replace(level=level))
+        return rows, following._replace(level=jnp.where(running, following.level, level))
+
+    def step(self, rows: Array, at: Position) -> tuple[Array, Position]:
+        def apply(primitive: Primitive, like: Array, *operands: Array) -> Array:
+            if self.serial and primitive.quick is not None and like.dtype == np.float32:
+                return primitive.quick(*operands)
+            return _apply(primitive, like, *operands)
+
+        return self._finish(rows, at, self._dispatch(rows, at, apply))
+
+    def blank_tape(self, rows: Array) -> Tape:
+        """Each node is its own parent, as the roots will stay. One more place takes what is not wanted."""
+        places = self.grammar.max_nodes + 1
+        return Tape(jnp.arange(places, dtype=jnp.int32), jnp.ones((places, rows.shape[1]), rows.dtype))
+
+    def taped_step(self, rows: Array, at: Position, tape: Tape) -> tuple[Array, Position, Tape]:
+        """A step that notes the function's derivative in each argument."""
+
+        def with_slopes(primitive: Primitive, like: Array, *operands: Array) -> tuple[Array, ...]:
+            result, pull_back = jax.vjp(functools.partial(_apply, primitive, like), *operands)
+            return result, *pull_back(jnp.ones_like(result)), *[result] * (self.grammar.max_arity - primitive.arity)
+
+        result, *slopes = self._dispatch(rows, at, with_slopes)
+        arity = jnp.where(at.node < 0, 0, self.grammar.arity(self._entry(self.symbols, at.node)))
+        for index, slope in enumerate(slopes):
+            argument = jnp.where(index < arity, _at(at.stack, at.level - 1 - index), self.grammar.max_nodes)
+            tape = Tape(_put(tape.parents, argument, at.node), _put(tape.slopes, argument, slope))
+        return *self._finish(rows, at, result), tape
+
+
+def _apply(primitive: Primitive, like: Array, *operands: Array) -> Array:
+    def one(*numbers: Array) -> Array:
+        return jnp.asarray(primitive.function(*numbers), like.dtype)
+
+    return jax.vmap(one, axis_size=len(like))(*operands)
+
+
+def chain(tape: Tape, size: Any) -> Tape:
+    """The chain rule, from the roots down. A derivative that is not finite counts as 0."""
+
+    def link(node: Array, slopes: Array) -> Array:
+        # The barrier keeps the reads out of the write, which can then be in place.
+        slope = lax.optimization_barrier(_at(slopes, _at(tape.parents, node)) * _at(slopes, node))
+        return _put(slopes, node, jnp.where(jnp.isfinite(slope), slope, 0))
+
+    return Tape(tape.parents[:-1], lax.fori_loop(jnp.int32(0), jnp.int32(size), link, tape.slopes)[:-1])

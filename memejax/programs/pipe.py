@@ -1,0 +1,183 @@
+"""Probabilistic incremental program evolution."""
+
+import math
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.checks import require_range, require_size
+from memejax.core.outcome import Score
+from memejax.core.plan import Loop, Plan, Reply, Request, Update
+from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.evolvers.stagnation import Stagnation
+from memejax.programs.prototype import Prototype
+from memejax.programs.space import Programs
+
+_MOST_ELITIST_STEPS = 256
+_REPORTED_LEVELS = 3
+
+
+class PIPEState(Struct):
+    """The prototype, and the last generation's `samples`.
+
+    Attributes:
+        elite: The best program so far.
+        guest: The best program from outside since the last generation. It competes with the next one's samples.
+        elitist: The next step is an elitist one. `sure` says that there may be something to prune.
+    """
+
+    prototype: Prototype
+    samples: Population
+    elite: Population
+    guest: Population
+    elitist: Array
+    sure: Array
+    stagnation: Stagnation
+
+
+class PIPE(Algorithm):
+    """Learns a tree of probabilities from the best program of each generation (Salustowicz and Schmidhuber 1997).
+
+    A generation samples programs, raises the probability of the best one, b, to
+    `P + (1 - P) * learning_rate * (epsilon + f(elite)) / (epsilon + f(b))`, mutates the probabilities at b's nodes,
+    and prunes. Ties go to the smaller program. Where the elite's value is negative, both are shifted to make it
+    positive. `PIPE.literal()` has the published settings.
+
+    Args:
+        population_size: The programs in a generation.
+        learning_rate: See above. Each pass over b's nodes moves them by `step_share` of it.
+        elitist_rate: The chance that a step learns from the elite instead. It evaluates nothing, so it is taken
+            within the `step` before it.
+        mutation_rate: Each probability at b's nodes mutates with the chance `mutation_rate / (symbols * sqrt(nodes))`.
+        mutation_size: It then gains this share of what it lacks of 1.
+        leaf_share: The leaves' share of a new node's probability. With None all symbols are equal.
+        constant_threshold: A node offers its stored constant where the probability of a constant is above this.
+        prune_threshold: Where a symbol's probability is above this, the subtrees that it does not use are reset.
+        dependent: Keep a node's probabilities apart for each function that its parent may be.
+        patience: It has converged after this many evaluations without a gain.
+    """
+
+    population_size: int = static(default=64)
+    learning_rate: Any = 0.1
+    epsilon: Any = 1e-6
+    step_share: Any = 0.1
+    elitist_rate: Any = 0.01
+    mutation_rate: Any = 0.4
+    mutation_size: Any = 0.4
+    leaf_share: Any = 0.5
+    constant_threshold: Any = 0.3
+    prune_threshold: Any = 0.999999
+    dependent: bool = static(default=False)
+    patience: Any = 20_000
+
+    def __post_init__(self) -> None:
+        require_size("population_size", self.population_size)
+        require_range("learning_rate", self.learning_rate, 1e-6, 0.999)
+        require_range("epsilon", self.epsilon, 1e-30, 1e30)
+        require_range("step_share", self.step_share, 1e-3, 1)
+        require_range("leaf_share", self.leaf_share, 1e-3, 1 - 1e-3)
+        for name in ("elitist_rate", "mutation_size", "constant_threshold"):
+            require_range(name, getattr(self, name), 0, 1)
+        require_range("mutation_rate", self.mutation_rate)
+        require_range("prune_threshold", self.prune_threshold, 0.5, 1)
+        require_range("patience", self.patience, 1)
+
+    @classmethod
+    def literal(cls, **settings: Any) -> Self:
+        """The published settings, without restarts, and any `settings` on top."""
+        published = {"population_size": 10, "learning_rate": 0.01, "leaf_share": 0.8, "patience": math.inf}
+        return cls(**(published | {"elitist_rate": 0.01, "mutation_rate": 0.4} | settings))
+
+    def init(self, task: Task, key: Array, start: Array) -> PIPEState:
+        prototype = Prototype.new(_space_of(task), key, self.leaf_share, self.dependent)
+        nothing, no = Population(start, task.unheard()), jnp.bool(False)
+        return PIPEState(
+            prototype, repeat(nothing, self.population_size), nothing, nothing, no, no, Stagnation.start(task)
+        )
+
+    def ask(self, task: Task, state: PIPEState, key: Array) -> Request:
+        points = state.prototype.sample(key, self.population_size, self.constant_threshold).values
+        if task.noisy and self.population_size > 1:
+            # The elite is measured again, so that it does not live on by one lucky value.
+            points = points.at[0].set(select(state.elite.score.failed, points[0], state.elite.points))
+        return Request(points)
+
+    def tell(self, task: Task, state: PIPEState, request: Request, reply: Reply, key: Array) -> PIPEState:
+        samples = Population(request.points, reply.score)
+        best = state.guest.or_better(task.domain, samples.best(task.domain))
+        elite = best if task.noisy else state.elite.or_better(task.domain, best)
+        nobody, stagnation = state.guest.only(jnp.bool(False)), state.stagnation.after(elite.score)
+        state = state.replace(samples=samples, elite=elite, guest=nobody, stagnation=stagnation)
+        return self._learn(task, state, best, key, mutate=True)
+
+    def _learn(self, task: Task, state: PIPEState, teacher: Population, key: Array, mutate: bool) -> PIPEState:
+        mutation_key, elitist_key = random.split(key)
+        path = state.prototype.path(_space_of(task).unravel(teacher.points))
+        gain = self.learning_rate * self._closeness(state.elite.score, teacher.score)
+        prototype = state.prototype.toward(
+            path, jnp.where(teacher.score.failed, 0, gain), self.step_share * self.learning_rate
+        )
+        if mutate:
+            prototype = prototype.mutated(path, mutation_key, self.mutation_rate, self.mutation_size)
+        elitist = random.uniform(elitist_key) < self.elitist_rate
+        return state.replace(prototype=prototype, elitist=elitist, sure=prototype.is_sure(path, self.prune_threshold))
+
+    def _closeness(self, elite: Score, best: Score) -> Array:
+        size = (
+            elite.value
+            if elite.violation is None
+            else jnp.where(elite.violation == best.violation, elite.value, elite.violation)
+        )
+        return 1 / (1 + jnp.maximum(elite.gain_over(best), 0) / (self.epsilon + jnp.abs(size)))
+
+    def plan(self, task: Task) -> Plan:
+        def prune(state: PIPEState, key: Array) -> PIPEState:
+            return state.replace(prototype=state.prototype.pruned(self.prune_threshold), sure=jnp.bool(False))
+
+        def learn_from_elite(state: PIPEState, key: Array) -> PIPEState:
+            return self._learn(task, state, state.elite, key, mutate=False)
+
+        elitist = Loop(lambda state: state.elitist, (Update(learn_from_elite),), _MOST_ELITIST_STEPS)
+        return (*super().plan(task), elitist, Loop(lambda state: state.sure, (Update(prune),)))
+
+    def population(self, task: Task, state: PIPEState) -> Population:
+        """The elite, then the last samples."""
+        return concatenate(repeat(state.elite, 1), state.samples)
+
+    def inject(self, task: Task, state: PIPEState, newcomers: Population, slots: Array | None = None) -> PIPEState:
+        best = newcomers.best(task.domain)
+        return state.replace(
+            elite=state.elite.or_better(task.domain, best), guest=state.guest.or_better(task.domain, best)
+        )
+
+    def rescore(self, task: Task, state: PIPEState, score: Score) -> PIPEState:
+        population = self.population(task, state).replace(score=score)
+        guest = state.guest.only(jnp.bool(False))
+        return state.replace(elite=population.best(task.domain), samples=take(population, slice(1, None)), guest=guest)
+
+    def converged(self, task: Task, state: PIPEState) -> Array:
+        return state.stagnation.age.astype(float) * self.population_size >= self.patience
+
+    def report(self, task: Task, state: PIPEState) -> dict[str, Any]:
+        """The elite's size, and the `probabilities` of the first levels of the prototype, [nodes, symbols]."""
+        space = _space_of(task)
+        return {
+            "elite_size": space.complexity(state.elite.points),
+            "probabilities": state.prototype.marginals(_REPORTED_LEVELS),
+        }
+
+    def resized(self, task: Task, factor: float) -> Self:
+        return self.replace(population_size=max(1, round(self.population_size * factor)))
+
+    def lanes_beside(self, task: Task, state: PIPEState) -> int:
+        return 1
+
+
+def _space_of(task: Task) -> Programs:
+    structures = [structure for _, structure in task.domain.structures]
+    if len(structures) != 1 or task.domain.has_numbers or not isinstance(structures[0], Programs):
+        raise ValueError("PIPE searches one mj.Programs, which may have several outputs. mj.GA takes any other space")
+    return structures[0]

@@ -1,0 +1,141 @@
+"""The table of functions that programs are made of. It feeds the interpreter, the text form and SymPy."""
+
+import dataclasses
+import importlib
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core.checks import require_size
+from memejax.programs import elementary
+
+
+@dataclasses.dataclass(frozen=True)
+class Primitive:
+    """A function that programs may use.
+
+    Args:
+        name: A Python identifier. Its text form is `name(a, b)`.
+        arity: How many arguments it takes; 0 or more.
+        function: JAX code for one number from `arity` numbers.
+        sympy: The same on SymPy expressions. If left out, it becomes an undefined SymPy function of that name.
+        sign: For built-ins, the operator that it is written with.
+        quick: For built-ins, a faster form for a whole float32 row on a CPU.
+    """
+
+    name: str
+    arity: int
+    function: Callable[..., Any] = dataclasses.field(repr=False)
+    sympy: Callable[..., Any] | None = dataclasses.field(default=None, repr=False)
+    sign: str | None = dataclasses.field(default=None, repr=False)
+    quick: Callable[..., Array] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.isidentifier():
+            raise ValueError(f"a primitive's name must be an identifier, not {self.name!r}")
+        require_size(f"the arity of {self.name}", self.arity, 0)
+        if not callable(self.function):
+            raise TypeError(f"the function of {self.name} must be callable, not {self.function!r}")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A built-in is pickled by its name."""
+        return (_built_in, (self.name,)) if BUILT_IN.get(self.name) is self else super().__reduce_ex__(protocol)
+
+    def check(self) -> None:
+        """Raise now, and not from inside the interpreter, if the function does not fit its arity."""
+        try:
+            shape = jax.eval_shape(lambda *numbers: jnp.asarray(self.function(*numbers)), *[0.0] * self.arity).shape
+        except TypeError as error:
+            raise TypeError(f"JAX cannot call {self.name} on {self.arity} numbers: {error}") from error
+        if shape != ():
+            raise ValueError(f"{self.name} must return one number, not an array of shape {shape}")
+
+
+def _built_in(name: str) -> Primitive:
+    return BUILT_IN[name]
+
+
+def _sympy(name: str, *after: Any) -> Callable[..., Any]:
+    """A SymPy function, which is not imported until it is called."""
+    return lambda *arguments: getattr(importlib.import_module("sympy"), name)(*arguments, *after)
+
+
+_truth, _equal, _piecewise = _sympy("Heaviside", 0), _sympy("Eq"), _sympy("Piecewise")
+_at_least_zero = _sympy("Heaviside", 1)
+
+
+def _test(holds: Callable[..., Array]) -> Callable[..., Array]:
+    """A condition as 1 or 0. It is undefined where an argument is."""
+
+    def function(*numbers: Array) -> Array:
+        return jnp.where(
+            jnp.isnan(numbers[0]) | jnp.isnan(numbers[-1]), jnp.nan, holds(*numbers).astype(numbers[0].dtype)
+        )
+
+    return function
+
+
+def _choose(condition: Array, yes: Array, no: Array) -> Array:
+    return jnp.where(condition > 0, yes, jnp.where(condition <= 0, no, jnp.nan))
+
+
+def _protected_division(a: Array, b: Array) -> Array:
+    return jnp.where(b == 0, 1, a / jnp.where(b == 0, 1, b))
+
+
+def _magnitude(a: Array) -> Array:
+    return jnp.where(a == 0, 1, jnp.abs(a))
+
+
+def _unless_zero(tested: Any, instead: int, otherwise: Any) -> Any:
+    return _piecewise((instead, _equal(tested, 0)), (otherwise, True))
+
+
+_TABLE = (
+    Primitive("add", 2, operator.add, operator.add, "+"),
+    Primitive("sub", 2, operator.sub, operator.sub, "-"),
+    Primitive("mul", 2, operator.mul, operator.mul, "*"),
+    Primitive("div", 2, operator.truediv, operator.truediv, "/"),
+    Primitive("pow", 2, jnp.power, operator.pow, "**"),
+    Primitive("neg", 1, operator.neg, operator.neg, "-"),
+    Primitive("inv", 1, lambda a: 1 / a, lambda a: 1 / a, "1 /"),
+    Primitive("square", 1, lambda a: a * a, lambda a: a**2, "**2"),
+    Primitive("cube", 1, lambda a: a * a * a, lambda a: a**3, "**3"),
+    Primitive("sqrt", 1, jnp.sqrt, _sympy("sqrt")),
+    Primitive("cbrt", 1, jnp.cbrt, lambda a: _sympy("sign")(a) * _sympy("cbrt")(abs(a))),
+    *(
+        Primitive(name, 1, getattr(jnp, name), _sympy(name), quick=getattr(elementary, name))
+        for name in ("exp", "log", "sin", "cos")
+    ),
+    *(Primitive(name, 1, getattr(jnp, name), _sympy(name)) for name in ("tan", "asin", "acos", "atan", "tanh")),
+    Primitive("abs", 1, jnp.abs, abs),
+    Primitive("min", 2, jnp.minimum, _sympy("Min")),
+    Primitive("max", 2, jnp.maximum, _sympy("Max")),
+    Primitive("lt", 2, _test(operator.lt), lambda a, b: _truth(b - a), "<"),
+    Primitive("le", 2, _test(operator.le), lambda a, b: _at_least_zero(b - a), "<="),
+    Primitive("gt", 2, _test(operator.gt), lambda a, b: _truth(a - b), ">"),
+    Primitive("ge", 2, _test(operator.ge), lambda a, b: _at_least_zero(a - b), ">="),
+    Primitive("eq", 2, _test(operator.eq), lambda a, b: 1 - _truth(abs(a - b)), "=="),
+    Primitive("not", 1, _test(lambda a: a <= 0), lambda a: 1 - _truth(a)),
+    Primitive("and", 2, _test(lambda a, b: (a > 0) & (b > 0)), lambda a, b: _truth(a) * _truth(b)),
+    Primitive("or", 2, _test(lambda a, b: (a > 0) | (b > 0)), lambda a, b: _truth(_truth(a) + _truth(b))),
+    Primitive("nand", 2, _test(lambda a, b: (a <= 0) | (b <= 0)), lambda a, b: 1 - _truth(a) * _truth(b)),
+    Primitive("nor", 2, _test(lambda a, b: (a <= 0) & (b <= 0)), lambda a, b: 1 - _truth(_truth(a) + _truth(b))),
+    Primitive("xor", 2, _test(lambda a, b: (a > 0) != (b > 0)), lambda a, b: abs(_truth(a) - _truth(b))),
+    Primitive("if", 3, _choose, lambda condition, yes, no: _piecewise((yes, condition > 0), (no, True))),
+    Primitive("pdiv", 2, _protected_division, lambda a, b: _unless_zero(b, 1, a / b)),
+    Primitive(
+        "rlog",
+        1,
+        lambda a: jnp.log(_magnitude(a)),
+        lambda a: _unless_zero(a, 0, _sympy("log")(abs(a))),
+        quick=lambda a: elementary.log(_magnitude(a)),
+    ),
+    Primitive("psqrt", 1, lambda a: jnp.sqrt(jnp.abs(a)), lambda a: _sympy("sqrt")(abs(a))),
+)
+BUILT_IN = {primitive.name: primitive for primitive in _TABLE}
+PROTECTED = {"div": "pdiv", "log": "rlog", "sqrt": "psqrt"}

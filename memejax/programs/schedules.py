@@ -1,0 +1,126 @@
+"""How the machine is run: one instruction after another on a CPU, and all programs in lockstep elsewhere.
+
+Each schedule takes `symbols` and `constants`, [programs, nodes], and `inputs`, [1 or programs, variables, rows].
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.scheduling_groups import xla_metadata_call
+
+from memejax.programs.grammar import EMPTY, Grammar
+from memejax.programs.machine import Machine, Tape, blank_rows, chain, load
+
+# Rows of this many bytes stay in cache, and are long enough to hide the branches between them.
+_TILE_BYTES = 8192
+
+
+def _as_one_function(grammar: Grammar, loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Ask XLA for that, rather than a kernel launch for each operation.
+
+    It cannot oblige with a sort or a library call, which a user's function may hold.
+    """
+    return xla_metadata_call(loop, xla_cpu_small_call="true", inlineable="false") if grammar.is_plain else loop
+
+
+def _run_out(step: Callable[..., tuple], *start: Any) -> tuple:
+    return lax.while_loop(lambda carry: carry[1].node >= 0, lambda carry: step(*carry), start)
+
+
+def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Array:
+    programs, (owners, variables, columns) = len(symbols), inputs.shape
+    tiles = -(-columns * inputs.dtype.itemsize // _TILE_BYTES)
+    width, zero = min(columns, -(-columns // (32 * tiles)) * 32), jnp.int32(0)
+
+    def sweep(tile: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The last tile overlaps the one before it, so that nothing is padded.
+        column = jnp.minimum(tile * width, columns - width)
+
+        def loaded(rows: Array, owner: Array) -> Array:
+            return load(rows, lax.dynamic_slice(inputs, (owner, zero, column), (1, variables, width))[0])
+
+        def run(program: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            machine, (rows, outputs) = Machine(grammar, symbols, constants, program, serial=True), carry
+            rows, end = _run_out(machine.step, loaded(rows, program) if owners > 1 else rows, machine.start())
+            return rows, lax.dynamic_update_slice(outputs, machine.outputs(rows, end)[None], (program, zero, column))
+
+        run_all = _as_one_function(grammar, lambda *carry: lax.fori_loop(zero, jnp.int32(programs), run, carry))
+        return run_all(loaded(carry[0], zero), carry[1])
+
+    blank = blank_rows(grammar, width, inputs.dtype), jnp.zeros((programs, grammar.outputs, columns), inputs.dtype)
+    return lax.fori_loop(zero, jnp.int32(tiles), sweep, blank)[1]
+
+
+def _serial_tape(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Tape:
+    def tape_of(program: Array) -> Tape:
+        machine = Machine(grammar, symbols, constants, program, serial=True)
+        rows = load(blank_rows(grammar, inputs.shape[-1], inputs.dtype), inputs[program % len(inputs)])
+        _, _, tape = _run_out(machine.taped_step, rows, machine.start(), machine.blank_tape(rows))
+        return chain(tape, (symbols[program] != EMPTY).sum())
+
+    return lax.map(tape_of, jnp.arange(len(symbols), dtype=jnp.int32))
+
+
+def _in_lockstep(run: Callable[[Machine, Array, Array], Any], grammar: Grammar, *batch: Array) -> Any:
+    """`run(machine, rows, steps)` for each program. They all take as many steps as the longest."""
+    symbols, constants, inputs = batch
+    steps = (symbols >= grammar.first_function).sum(axis=1).max()
+
+    def one(symbols: Array, constants: Array, inputs: Array) -> Any:
+        rows = load(blank_rows(grammar, inputs.shape[-1], inputs.dtype), inputs)
+        return run(Machine(grammar, symbols[None], constants[None], 0, serial=False), rows, steps)
+
+    return jax.vmap(one)(symbols, constants, jnp.broadcast_to(inputs, (len(symbols), *inputs.shape[1:])))
+
+
+def _lockstep_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Array:
+    def run(machine: Machine, rows: Array, steps: Array) -> Array:
+        return machine.outputs(*lax.fori_loop(0, steps, lambda _, carry: machine.step(*carry), (rows, machine.start())))
+
+    most = LOCKSTEP.room // ((len(grammar.variables) + grammar.stack_size + 1) * inputs.shape[-1])
+    return in_chunks(lambda *chunk: _in_lockstep(run, grammar, *chunk), most, symbols, constants, inputs)
+
+
+def _lockstep_tape(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Tape:
+    def run(machine: Machine, rows: Array, steps: Array) -> Tape:
+        start = rows, machine.start(), machine.blank_tape(rows)
+        return chain(lax.fori_loop(0, steps, lambda _, carry: machine.taped_step(*carry), start)[2], grammar.max_nodes)
+
+    return _in_lockstep(run, grammar, symbols, constants, inputs)
+
+
+def in_chunks(function: Callable[..., Any], most: int, *batch: Any) -> Any:
+    """`function` on at most `most` programs at a time. An array with one row is shared by all."""
+    count = len(batch[0])
+    chunks = -(-count // max(most, 1))
+    if chunks == 1:
+        return function(*batch)
+    size = -(-count // chunks)
+
+    def own(chunk: Array) -> Any:
+        start = jnp.minimum(chunk * size, count - size)
+        return start, function(
+            *jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else lax.dynamic_slice_in_dim(leaf, start, size), batch)
+        )
+
+    def fill(chunk: Array, results: Any) -> Any:
+        start, new = own(chunk)
+        return jax.tree.map(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, 0), results, new)
+
+    blank = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(own, 0)[1])
+    return lax.fori_loop(0, chunks, fill, blank)
+
+
+class Schedule(NamedTuple):
+    """A way to get the `outputs`, [programs, outputs, rows], and the chained `tape`, in about `room` numbers."""
+
+    outputs: Callable[[Grammar, Array, Array, Array], Array]
+    tape: Callable[[Grammar, Array, Array, Array], Tape]
+    room: int
+
+
+SERIAL = Schedule(_serial_outputs, _serial_tape, 2**16)
+LOCKSTEP = Schedule(_lockstep_outputs, _lockstep_tape, 2**27)

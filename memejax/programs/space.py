@@ -1,0 +1,193 @@
+"""`Programs`: the space of formulas."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from memejax.core import random
+from memejax.core.checks import is_traced, require_size
+from memejax.core.pytree import select
+from memejax.core.structure import Structure
+from memejax.programs import interpreter, trees
+from memejax.programs.grammar import EMPTY, Grammar
+from memejax.programs.growth import random_programs
+from memejax.programs.parser import read
+from memejax.programs.primitives import BUILT_IN, PROTECTED, Primitive
+from memejax.programs.program import Program
+from memejax.programs.text import to_sympy, write
+
+MOST_NODES = 1024
+# How deep a random first program is at most, and a mutation's new subtree.
+_FIRST_DEPTH, _MUTATION_DEPTH = 6, 3
+
+
+@jax.tree_util.register_static
+class Programs(Grammar, Structure):
+    """Expression trees over some variables and functions. A point is a `Program`.
+
+    Args:
+        variables: Their names, or a count n for x0 to x(n-1).
+        functions: Names from `mj.programs.BUILT_IN`, and any `mj.Primitive` of your own.
+        max_depth: A lone leaf has depth 0.
+        max_nodes: The most nodes in a program, over all its outputs.
+        outputs: A program has a tree for each.
+        constants: The range that random constants are drawn from, or None for no random constants.
+        protected: Use "pdiv", "rlog" and "psqrt", which are defined everywhere, for "div", "log" and "sqrt".
+    """
+
+    def __init__(
+        self,
+        variables: int | Sequence[str] = 1,
+        functions: Sequence[str | Primitive] = ("add", "sub", "mul", "div", "sin", "cos", "exp", "log"),
+        max_depth: int = 6,
+        max_nodes: int = 32,
+        outputs: int = 1,
+        constants: tuple[float, float] | None = (-2.0, 2.0),
+        protected: bool = False,
+    ) -> None:
+        require_size("max_depth", max_depth, 0)
+        require_size("outputs", outputs)
+        require_size("max_nodes", max_nodes, outputs)
+        if max_nodes > MOST_NODES:
+            raise ValueError(f"max_nodes can be at most {MOST_NODES}, not {max_nodes}")
+        if constants is not None:
+            if np.shape(constants) != (2,) or not -math.inf < constants[0] <= constants[1] < math.inf:
+                raise ValueError(f"constants must be None or a finite range (low, high), not {constants!r}")
+            constants = float(constants[0]), float(constants[1])
+        sizes = int(max_depth), int(max_nodes), int(outputs)
+        super().__init__(_variable_names(variables), _primitives(functions, protected), *sizes, constants)
+
+    def parse(self, formulas: str | Sequence[str]) -> Program:
+        """One program from a formula, or a batch from a list of them."""
+        texts = [formulas] if isinstance(formulas, str) else list(formulas)
+        symbols = np.full((len(texts), self.max_nodes), EMPTY, np.int32)
+        constants = np.zeros(symbols.shape, jnp.result_type(float))
+        for row, text in enumerate(texts):
+            own, numbers = zip(*read(self, text), strict=True)
+            if max(map(abs, numbers)) > float(np.finfo(constants.dtype).max):
+                raise ValueError(f"{text!r:.80} holds a number that is too large for {constants.dtype}")
+            symbols[row, : len(own)], constants[row, : len(own)] = own, numbers
+        batch = Program(symbols, constants, self)
+        return jax.device_put(batch[0] if isinstance(formulas, str) else batch)
+
+    def format(self, programs: Program) -> Any:
+        """The formula of one program, or a list for a batch. They parse back to the same programs."""
+        return self._own(programs).each(write)
+
+    def sympy(self, programs: Program) -> Any:
+        """The SymPy expression of one program, or a list for a batch."""
+        return self._own(programs).each(to_sympy)
+
+    def sample(self, key: Array, count: int) -> Program:
+        """`count` random programs of many shapes and sizes."""
+        require_size("count", count)
+        return random_programs(self, key, count, min(self.max_depth, _FIRST_DEPTH))
+
+    def evaluate(self, programs: Program, X: Any) -> Array:
+        """The values of programs on the rows of `X`, which has a column for each variable.
+
+        The result is [programs, rows], without the first axis for one program, and without the second if `X` is one
+        row. Several outputs add a last axis. It works under `jit`, `vmap` and first derivatives.
+        """
+        X = X if isinstance(X, jax.Array) else jnp.asarray(X if isinstance(X, list | tuple) else np.asarray(X))
+        if X.ndim == 0 or X.shape[-1] != len(self.variables) or jnp.iscomplexobj(X):
+            raise ValueError(
+                f"X must hold real numbers, in a column for each of the {len(self.variables)} variables, "
+                f"but it is {X.dtype} of shape {X.shape}"
+            )
+        placed = [each for each in jax.tree.leaves((self._own(programs), X)) if not is_traced(each)]
+        pinned = any(isinstance(each, jax.Array) and each.committed and len(each.devices()) == 1 for each in placed)
+        return _evaluate(programs, X, pinned)
+
+    def _own(self, programs: Program) -> Program:
+        if not isinstance(programs, Program):
+            raise TypeError(f"expected programs, such as `parse` gives, not {programs!r:.80}")
+        if programs.grammar != self:
+            raise ValueError("these programs belong to another space; convert them with `format` and `parse`")
+        return programs
+
+    @property
+    def width(self) -> int:
+        return 2 * self.max_nodes
+
+    def unravel(self, values: Any) -> Program:
+        return Program.from_values(self, values)
+
+    def ravel(self, point: Any) -> Any:
+        return (self.parse(point) if isinstance(point, str) else self._own(point)).values
+
+    def draw(self, key: Array, count: int) -> Array:
+        return self.sample(key, count).values
+
+    def vary(self, key: Array, parents: Array, mates: Array | None, crossover_rate: Any, mutation_rate: Any) -> Array:
+        """Subtree crossover, then subtree mutation, which is crossover with a random program."""
+        children, keys = self.unravel(parents), random.split(key, 5)
+
+        def crossed(donors: Program, rate: Any, chance_key: Array, key: Array) -> Program:
+            changed = jax.vmap(trees.crossover)(random.split(key, len(parents)), children, donors)
+            return select(random.uniform(chance_key, (len(parents),)) < rate, changed, children)
+
+        if mates is not None:
+            children = crossed(self.unravel(mates), crossover_rate, keys[0], keys[1])
+        donors = random_programs(self, keys[2], len(parents), min(self.max_depth, _MUTATION_DEPTH))
+        return crossed(donors, mutation_rate, keys[3], keys[4]).values
+
+    def complexity(self, values: Array) -> Array:
+        return self.unravel(values).size
+
+
+@jax.jit(static_argnums=2)
+def _evaluate(programs: Program, X: Array, pinned: bool) -> Array:
+    grammar, dtype = programs.grammar, jnp.result_type(programs.constants, X)
+    shape = (*programs.shape, *X.shape[:-1], *([grammar.outputs] if grammar.outputs > 1 else []))
+    if 0 in shape:
+        return jnp.zeros(shape, dtype)
+    symbols, constants = (leaf.reshape(-1, grammar.max_nodes) for leaf in (programs.symbols, programs.constants))
+    inputs = X.reshape(-1, X.shape[-1]).T[None].astype(dtype)
+    return interpreter.evaluate(grammar, symbols, constants.astype(dtype), inputs, pinned).mT.reshape(shape)
+
+
+def _variable_names(variables: Any) -> tuple[str, ...]:
+    if isinstance(variables, str | set):
+        raise TypeError(f"variables must be a list of names or a count, not {variables!r}")
+    names = (
+        tuple(f"x{index}" for index in range(variables))
+        if isinstance(variables, int | np.integer)
+        else tuple(variables)
+    )
+    require_size("the number of variables", len(names))
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"a variable's name must be a string that is not empty, not {name!r}")
+    _require_distinct("variable", names)
+    return tuple(map(str, names))
+
+
+def _primitives(functions: Any, protected: bool) -> tuple[Primitive, ...]:
+    if isinstance(functions, str | set):
+        raise TypeError(f"functions must be a list, not {functions!r}")
+    found = []
+    for each in functions:
+        if isinstance(each, Primitive):
+            each.check()
+        elif not isinstance(each, str) or each not in BUILT_IN:
+            raise ValueError(f"{each!r} is not an mj.Primitive, or a built-in function: {', '.join(BUILT_IN)}")
+        found.append(
+            each if isinstance(each, Primitive) else BUILT_IN[PROTECTED.get(each, each) if protected else each]
+        )
+    _require_distinct("function", [each.name for each in found])
+    if not any(each.arity for each in found):
+        raise ValueError("functions must hold at least one that takes an argument")
+    return tuple(sorted(found, key=lambda each: each.arity))
+
+
+def _require_distinct(kind: str, names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"the {kind} {name!r} is listed {count} times")
