@@ -51,7 +51,9 @@ def main():
             results = runs(getattr(mj.problems, title)(), algorithm, seeds, BUDGET)
             solved = [each.nfev for each in results if each.success]
             effort = f"{np.median(solved):,.0f}" if solved else "-"
-            print_row(title, name, f"{len(solved) / len(results):.0%}", effort, np.mean([each.seconds for each in results]))
+            print_row(
+                title, name, f"{len(solved) / len(results):.0%}", effort, np.mean([each.seconds for each in results])
+            )
 
 
 if __name__ == "__main__":

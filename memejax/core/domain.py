@@ -112,6 +112,13 @@ class Domain(Struct):
 
         return self._with_structures(children, key, make)
 
+    def idled(self, values: Array, live: Array) -> Array:
+        """Rows of values whose structures, where they are not live, are replaced by ones that cost little."""
+        for start, each in self.structures:
+            own = values[:, start : start + each.width]
+            values = values.at[:, start : start + each.width].set(jnp.where(live[:, None], own, each.cheapest[None]))
+        return values
+
     def complexity(self, points: Array) -> Any:
         """What breaks a tie in score, lowest first: the size of the structures, or None where there are none."""
         sizes = [each.complexity(points[..., start : start + each.width]) for start, each in self.structures]

@@ -63,11 +63,15 @@ class Update(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Run `body` while `condition(state)` holds, at most `most` times. With `most=1` it is a real branch."""
+    """Run `body` while `condition(state)` holds, at most `most` times. With `most=1` it is a real branch.
+
+    A loop that `yields` holds at first and does no harm by ending early, which it may do rather than keep others idle.
+    """
 
     condition: Callable[[Any], Array]
     body: "Plan"
     most: int = 1
+    yields: bool = False
 
 
 Plan = tuple[Tick | Update | Loop, ...]
@@ -95,7 +99,9 @@ def focus(
             )
         if isinstance(step, Update):
             return Update(lambda state, key: put(state, step.apply(get(state), key)))
-        return Loop(lambda state: step.condition(get(state)), focus(step.body, get, put, overhear), step.most)
+        return step._replace(
+            condition=lambda state: step.condition(get(state)), body=focus(step.body, get, put, overhear)
+        )
 
     return tuple(map(lift, plan))
 
@@ -121,7 +127,10 @@ def _depth(plan: Plan) -> int:
 
 
 def batched(plan: Plan, depth: int = 0) -> Plan:
-    """A plan for a `Batch`. The copies share each evaluation, and a loop runs while any of them needs it."""
+    """A plan for a `Batch`. The copies share each evaluation, and a loop runs while any of them needs it.
+
+    One that `yields` ends when a quarter of its copies are done.
+    """
 
     def keep_active(batch: Batch, members: Any) -> Batch:
         return batch.replace(members=select(batch.inside[depth - 1], members, batch.members) if depth else members)
@@ -156,7 +165,11 @@ def batched(plan: Plan, depth: int = 0) -> Plan:
         def enter(batch: Batch, key: Array) -> Batch:
             return batch.replace(inside=(*batch.inside[:depth], wanted(batch), *batch.inside[depth + 1 :]))
 
-        return Loop(lambda batch: wanted(batch).any(), (Update(enter), *batched(step.body, depth + 1)), step.most)
+        def goes_on(batch: Batch) -> Array:
+            began = batch.inside[depth - 1].sum() if depth else rows(batch.members)
+            return 4 * wanted(batch).sum() > 3 * began * step.yields
+
+        return step._replace(condition=goes_on, body=(Update(enter), *batched(step.body, depth + 1)))
 
     def lift(step: Tick | Update | Loop) -> Tick | Update | Loop:
         if isinstance(step, Update):

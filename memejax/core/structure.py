@@ -20,6 +20,11 @@ class Structure:
         """The flat values of a point that the user gave as `x0`."""
         raise NotImplementedError
 
+    @property
+    def cheapest(self) -> Any:
+        """The flat values of a point that costs little to evaluate."""
+        raise NotImplementedError
+
     def draw(self, key: Array, count: int) -> Array:
         """The flat values of `count` random points."""
         raise NotImplementedError

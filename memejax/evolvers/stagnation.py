@@ -1,5 +1,7 @@
 """Tests for a search that has run its course. None depends on the scale of the objective."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,12 +19,12 @@ def resolution() -> float:
     return max(4 * float(jnp.finfo(jnp.result_type(float)).eps), 1e-13)
 
 
-def clearly_beats(score: Score, other: Score) -> Array:
-    """Better by more than rounding could explain."""
+def clearly_beats(score: Score, other: Score, share: Any = None) -> Array:
+    """Better by more than a `share` of the score, or than rounding could explain."""
     size = jnp.abs(score.value)
     if score.violation is not None:
         size = jnp.where(score.violation == other.violation, size, score.violation)
-    return score.gain_over(other) > resolution() * size
+    return score.gain_over(other) > (resolution() if share is None else share) * size
 
 
 def is_point(widths: Array, centre: Array) -> Array:
@@ -41,8 +43,8 @@ class Stagnation(Struct):
     def start(cls, task: Task) -> "Stagnation":
         return cls(task.unheard(), jnp.int32(0))
 
-    def after(self, score: Score) -> "Stagnation":
-        improved = clearly_beats(score, self.record)
+    def after(self, score: Score, share: Any = None) -> "Stagnation":
+        improved = clearly_beats(score, self.record, share)
         return Stagnation(select(improved, score, self.record), jnp.where(improved, 0, self.age + 1))
 
     def region(self, domain: Domain) -> Domain:

@@ -30,7 +30,7 @@ def default_algorithm(task: Task, budget: int) -> Algorithm:
     diagonal = size > _DENSE_CMAES
     if task.domain.structures:
         alone = len(task.domain.structures) == 1 and not task.domain.has_numbers
-        return GA() if task.noisy else Restarts(Memetic(PIPE() if alone else GA()), "same")
+        return GA() if task.noisy else Restarts(Memetic(PIPE(patience=3000) if alone else GA()), "same")
     if task.noisy:
         population = 2 ** min(max(round(math.log2(budget) / 2), 3), 10)
         return GA(population) if task.domain.has_unordered else CMAES(population, diagonal=diagonal)

@@ -62,7 +62,7 @@ class Memetic(Wrapper):
     Args:
         evolver: Any algorithm; a `GA` if left out.
         memes: The pool; every meme that applies if left out.
-        selector: How memes are chosen; `Roulette` if left out.
+        selector: How memes are chosen; `Roulette` if left out, with a `floor` of 0.5 on programs.
         learning: "lamarckian" writes refined points back. "baldwinian" gives their scores to the starts instead.
         refine: Who is refined: the best share of the population that starts are drawn from. 0 is only the best.
         depth: The evaluations of a whole turn; a selector may give less. By default it grows with the dimension.
@@ -73,7 +73,7 @@ class Memetic(Wrapper):
 
     evolver: Algorithm
     memes: tuple[Meme, ...] | None
-    selector: Selector
+    selector: Selector | None
     refine: Any
     depth: Any
     patience: Any
@@ -91,9 +91,10 @@ class Memetic(Wrapper):
         lanes: int | None = None,
         patience: float = 20.0,
     ) -> None:
-        evolver, selector = GA() if evolver is None else evolver, Roulette() if selector is None else selector
+        evolver = GA() if evolver is None else evolver
         require_instance("evolver", evolver, Algorithm, "mj.DE()")
-        require_instance("selector", selector, Selector, "mj.selectors.Roulette()")
+        if selector is not None:
+            require_instance("selector", selector, Selector, "mj.selectors.Roulette()")
         if memes is not None:
             memes = (memes,) if isinstance(memes, Meme) else tuple(memes)
             require_size("the number of memes", len(memes))
@@ -125,7 +126,9 @@ class Memetic(Wrapper):
         return usable
 
     def _selector(self, task: Task) -> Selector:
-        return self.selector.for_pool(len(self.pool(task)))
+        # On programs, polishing constants always pays a little, and would crowd out the edits that find new forms.
+        selector = self.selector or Roulette(floor=0.5 if task.domain.structures else 0.0)
+        return selector.for_pool(len(self.pool(task)))
 
     def _depth(self, task: Task) -> Any:
         return 10 * task.domain.size + 20 if self.depth is None else self.depth
@@ -161,7 +164,11 @@ class Memetic(Wrapper):
         evolve = focus_on("inner", self.evolver.plan_beside_memes(task))
         one_round = (refill, *turns, harvest)
         # With nothing to do between rounds, one is enough for a generation.
-        return (Update(begin), *evolve, *((Loop(has_budget, one_round, _MOST_ROUNDS),) if evolve else one_round))
+        return (
+            Update(begin),
+            *evolve,
+            *((Loop(has_budget, one_round, _MOST_ROUNDS, yields=True),) if evolve else one_round),
+        )
 
     def _harvest(self, task: Task, state: MemeticState, key: Array) -> MemeticState:
         """Book the memes that have stopped, and pass on the results of the chains that have ended."""

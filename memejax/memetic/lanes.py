@@ -16,7 +16,7 @@ from memejax.core.pytree import Struct, rows, select, take
 from memejax.memetic.meme import Feedback, Meme
 
 # A group of memes hands the turn to the next after this many ticks, even if none of its lanes has stopped.
-_MOST_TICKS = 64
+_MOST_TICKS, _MOST_TICKS_ON_PROGRAMS = 64, 16
 # A search is nearly at its optimum if its last window gained less than this share of its distance from the record.
 _NEARLY_THERE = 1e-3
 
@@ -90,7 +90,8 @@ class Group:
 
     def loop(self) -> Loop:
         needs = next(iter(self.memes.values())).needs(self.task)
-        ticks = Loop(self._is_busy, (Tick(self._ask, self._tell, needs),), _MOST_TICKS)
+        most = _MOST_TICKS_ON_PROGRAMS if self.task.domain.structures else _MOST_TICKS
+        ticks = Loop(self._is_busy, (Tick(self._ask, self._tell, needs),), most, yields=True)
         return Loop(lambda lanes: (self._owns(lanes) & lanes.running).any(), (Update(self._enter), ticks))
 
     def _owns(self, lanes: Lanes) -> Array:

@@ -19,5 +19,3 @@ def history_of(run: Result | Info) -> Info:
 
 def axes_or_new(ax: Axes | None, **settings: Any) -> Any:
     return plt.figure(layout="constrained").add_subplot(**settings) if ax is None else ax
-
-

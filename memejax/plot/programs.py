@@ -57,7 +57,10 @@ def prototype(run: Result | Info, space: Programs, ax: Axes | None = None, islan
     for node in range(shares.shape[1]):
         names += [f"{names[node]}.{index}" for index in range(space.max_arity)]
         edges = np.cumsum(np.pad(shares[:, node], ((0, 0), (1, 0))), axis=1).T * 0.9 - node - 0.45
-        bands = [axes.fill_between(evaluations, *pair, color=colour, linewidth=0) for *pair, colour in zip(edges, edges[1:], colours, strict=False)]
+        bands = [
+            axes.fill_between(evaluations, *pair, color=colour, linewidth=0)
+            for *pair, colour in zip(edges, edges[1:], colours, strict=False)
+        ]
     axes.set_yticks(-np.arange(shares.shape[1]), names[: shares.shape[1]])
     axes.set(xlabel="evaluations", ylabel="probabilities at each node")
     axes.margins(0)

@@ -57,21 +57,22 @@ class PIPE(Algorithm):
         constant_threshold: A node offers its stored constant where the probability of a constant is above this.
         prune_threshold: Where a symbol's probability is above this, the subtrees that it does not use are reset.
         dependent: Keep a node's probabilities apart for each function that its parent may be.
-        patience: It has converged after this many evaluations without a gain.
+        patience: It has converged after this many evaluations without a gain of `least_gain`, as a share of the value.
     """
 
     population_size: int = static(default=64)
-    learning_rate: Any = 0.1
+    learning_rate: Any = 0.02
     epsilon: Any = 1e-6
     step_share: Any = 0.1
     elitist_rate: Any = 0.01
-    mutation_rate: Any = 0.4
+    mutation_rate: Any = 0.8
     mutation_size: Any = 0.4
     leaf_share: Any = 0.5
     constant_threshold: Any = 0.3
     prune_threshold: Any = 0.999999
     dependent: bool = static(default=False)
     patience: Any = 20_000
+    least_gain: Any = 0.01
 
     def __post_init__(self) -> None:
         require_size("population_size", self.population_size)
@@ -84,6 +85,7 @@ class PIPE(Algorithm):
         require_range("mutation_rate", self.mutation_rate)
         require_range("prune_threshold", self.prune_threshold, 0.5, 1)
         require_range("patience", self.patience, 1)
+        require_range("least_gain", self.least_gain, 0, 1)
 
     @classmethod
     def literal(cls, **settings: Any) -> Self:
@@ -109,7 +111,7 @@ class PIPE(Algorithm):
         samples = Population(request.points, reply.score)
         best = state.guest.or_better(task.domain, samples.best(task.domain))
         elite = best if task.noisy else state.elite.or_better(task.domain, best)
-        nobody, stagnation = state.guest.only(jnp.bool(False)), state.stagnation.after(elite.score)
+        nobody, stagnation = state.guest.only(jnp.bool(False)), state.stagnation.after(elite.score, self.least_gain)
         state = state.replace(samples=samples, elite=elite, guest=nobody, stagnation=stagnation)
         return self._learn(task, state, best, key, mutate=True)
 

@@ -122,6 +122,11 @@ class Programs(Grammar, Structure):
     def ravel(self, point: Any) -> Any:
         return (self.parse(point) if isinstance(point, str) else self._own(point)).values
 
+    @property
+    def cheapest(self) -> Any:
+        symbols = np.where(np.arange(self.max_nodes) < self.outputs, self.first_function - 1, EMPTY)
+        return Program(symbols, np.zeros(self.max_nodes, np.float32), self).values
+
     def draw(self, key: Array, count: int) -> Array:
         return self.sample(key, count).values
 

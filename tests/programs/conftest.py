@@ -51,7 +51,11 @@ class Oracle:
 
     @staticmethod
     def subtrees(tree):
-        return [tree, *(inner for each in tree[1:] for inner in Oracle.subtrees(each))] if isinstance(tree, tuple) else [tree]
+        return (
+            [tree, *(inner for each in tree[1:] for inner in Oracle.subtrees(each))]
+            if isinstance(tree, tuple)
+            else [tree]
+        )
 
     @staticmethod
     def value(tree, X, jitter=lambda: 1.0):

@@ -46,7 +46,10 @@ def assert_agrees(got, oracle, programs, X):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_both_schedules_agree_with_numpy_on_random_programs(schedule, name, dtype, oracle):
     with jax.enable_x64(dtype == np.float64):
-        space, X = SPACES[name], np.random.default_rng(0).uniform(-3, 3, (37, len(SPACES[name].variables))).astype(dtype)
+        space, X = (
+            SPACES[name],
+            np.random.default_rng(0).uniform(-3, 3, (37, len(SPACES[name].variables))).astype(dtype),
+        )
         programs = sample(space, 200)
         got = jax.jit(schedule.outputs, static_argnums=0)(space, programs.symbols, programs.constants, X.T[None])
         assert got.dtype == dtype
@@ -105,7 +108,9 @@ def differences(function, point):
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 def test_derivatives_in_constants_and_inputs(mode, oracle, x64):
     programs, X = sample(SMOOTH, 6), np.random.default_rng(0).normal(size=(3, 2))
-    by_constants = differences(lambda constants: oracle.values(programs.replace(constants=constants), X), programs.constants)
+    by_constants = differences(
+        lambda constants: oracle.values(programs.replace(constants=constants), X), programs.constants
+    )
     by_inputs = differences(lambda X: oracle.values(programs, X), X)
     assert np.abs(by_constants).max() > 0.1 < np.abs(by_inputs).max()
 
@@ -123,9 +128,17 @@ def test_derivatives_in_constants_and_inputs(mode, oracle, x64):
 @pytest.mark.parametrize("along", ["constants", "inputs"])
 def test_the_gpu_schedule_has_the_same_derivatives(along):
     programs, rng = sample(SMOOTH, 12), np.random.default_rng(0)
-    arrays = programs.symbols, programs.constants, *(rng.normal(size=shape).astype("f4") for shape in [(12, 2, 5), (12, 3, 2, 5)])
+    arrays = (
+        programs.symbols,
+        programs.constants,
+        *(rng.normal(size=shape).astype("f4") for shape in [(12, 2, 5), (12, 3, 2, 5)]),
+    )
     serial, lockstep = (
-        jax.jit(functools.partial(interpreter.linearised, each._replace(room=400), grammar=SMOOTH, along=along, transposed=True))(*arrays)
+        jax.jit(
+            functools.partial(
+                interpreter.linearised, each._replace(room=400), grammar=SMOOTH, along=along, transposed=True
+            )
+        )(*arrays)
         for each in (schedules.SERIAL, schedules.LOCKSTEP)
     )
     np.testing.assert_allclose(serial, lockstep, atol=1e-5)
@@ -134,7 +147,9 @@ def test_the_gpu_schedule_has_the_same_derivatives(along):
 def test_an_undefined_branch_that_is_not_taken_leaves_gradients_finite():
     space = mj.Programs(1, ["mul", "if", "log", "exp"])
     program = space.parse("if(x0, 2 * x0, 3 * log(-5) * exp(1000))")
-    gradient = jax.grad(lambda constants: space.evaluate(program.replace(constants=constants), [1.5]))(program.constants)
+    gradient = jax.grad(lambda constants: space.evaluate(program.replace(constants=constants), [1.5]))(
+        program.constants
+    )
     assert gradient[gradient != 0].tolist() == [1.5]
 
 
@@ -179,9 +194,13 @@ assert result.success
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "cos"])
 @pytest.mark.parametrize("level", [0, 3])
 def test_the_quick_functions_are_accurate_over_all_floats(name, level):
-    magnitudes = np.append(np.arange(2**23, 0x7F800000, 2039, dtype=np.int32).view(np.float32), np.float32([0, np.inf, np.nan]))
+    magnitudes = np.append(
+        np.arange(2**23, 0x7F800000, 2039, dtype=np.int32).view(np.float32), np.float32([0, np.inf, np.nan])
+    )
     x = np.resize(np.concatenate([magnitudes, -magnitudes]), (2049, 1024))
-    run = jax.jit(lambda x: jax.lax.map(getattr(elementary, name), x), compiler_options={"xla_backend_optimization_level": level})
+    run = jax.jit(
+        lambda x: jax.lax.map(getattr(elementary, name), x), compiler_options={"xla_backend_optimization_level": level}
+    )
     with np.errstate(all="ignore"):
         wanted = getattr(np, name)(x.astype(float)).astype(np.float32)
     tolerance = {"atol": 3e-7, "rtol": 0} if name in ("sin", "cos") else {"atol": 3e-38, "rtol": 3e-7}

@@ -33,8 +33,13 @@ def entries(tree, dependent, node=0, row=0):
 @both_kinds
 def test_sampled_frequencies_are_the_products_of_the_probabilities(dependent, oracle):
     prototype, count = uneven(dependent), 300_000
-    symbols, counts = np.unique(jax.jit(prototype.sample, static_argnums=1)(KEY, count).symbols, axis=0, return_counts=True)
-    programs, table = mj.Program(symbols, np.zeros(symbols.shape, np.float32), SPACE), np.asarray(prototype.probabilities, float)
+    symbols, counts = np.unique(
+        jax.jit(prototype.sample, static_argnums=1)(KEY, count).symbols, axis=0, return_counts=True
+    )
+    programs, table = (
+        mj.Program(symbols, np.zeros(symbols.shape, np.float32), SPACE),
+        np.asarray(prototype.probabilities, float),
+    )
     chances = np.array([np.prod([table[at] for at in entries(oracle.trees(each)[0], dependent)]) for each in programs])
     assert len(chances) == 2 + 12 + 2 * 12**2
     assert chances.sum() == pytest.approx(1, abs=1e-5)
@@ -97,11 +102,15 @@ def test_a_node_offers_its_constant_only_above_the_threshold():
 def test_mutation_hits_the_programs_nodes_at_the_published_rate():
     prototype = Prototype.new(SPACE, KEY)
     path = prototype.path(SPACE.parse("sin(x) + x"))
-    tables = jax.vmap(lambda key: prototype.mutated(path, key, 0.4, 0.4).probabilities[:, 0])(jax.random.split(KEY, 20_000))
+    tables = jax.vmap(lambda key: prototype.mutated(path, key, 0.4, 0.4).probabilities[:, 0])(
+        jax.random.split(KEY, 20_000)
+    )
     np.testing.assert_allclose(tables.sum(axis=2), 1, atol=1e-6)
     changed = ~np.isclose(tables, prototype.probabilities[None, :, 0]).all(axis=2)
     chance = 0.4 / (5 * np.sqrt(4))
-    np.testing.assert_allclose(changed.mean(axis=0), [1 - (1 - chance) ** 5] * 3 + [2 * chance * (1 - chance), 0, 0, 0], atol=0.01)
+    np.testing.assert_allclose(
+        changed.mean(axis=0), [1 - (1 - chance) ** 5] * 3 + [2 * chance * (1 - chance), 0, 0, 0], atol=0.01
+    )
     assert np.median(tables[changed[:, 0], 0].max(axis=1)) == pytest.approx(0.52 / 1.32)
     assert not tables[:, 3:, 2:].any()
 

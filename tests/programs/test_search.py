@@ -28,8 +28,12 @@ ALGORITHMS = {
     "dependent": mj.PIPE(dependent=True),
     "GA": mj.GA(),
     "Hopping": mj.Hopping(32),
-    "Islands(Memetic(PIPE))": mj.Islands(mj.Memetic(mj.PIPE(), [mj.memes.TreeEdits()], mj.selectors.Neighbors()), count=2),
-    "Evolvability": mj.Memetic(mj.GA(), [mj.memes.TreeEdits("wrap"), mj.memes.TreeEdits("graft")], mj.selectors.Evolvability()),
+    "Islands(Memetic(PIPE))": mj.Islands(
+        mj.Memetic(mj.PIPE(), [mj.memes.TreeEdits()], mj.selectors.Neighbors()), count=2
+    ),
+    "Evolvability": mj.Memetic(
+        mj.GA(), [mj.memes.TreeEdits("wrap"), mj.memes.TreeEdits("graft")], mj.selectors.Evolvability()
+    ),
 }
 
 
@@ -39,7 +43,9 @@ def test_a_formula_is_recovered_from_valid_programs(name, oracle):
     result = mj.minimize(error, SPACE, args=(y,), algorithm=ALGORITHMS[name], max_evals=2_000_000, target=1e-10)
     assert result.success
     fresh = np.random.default_rng(1).uniform(-2, 2, (9, 2))
-    np.testing.assert_allclose(oracle.values([result.x], fresh)[0, :, 0], fresh[:, 0] * fresh[:, 1] + np.sin(fresh[:, 0]), atol=1e-4)
+    np.testing.assert_allclose(
+        oracle.values([result.x], fresh)[0, :, 0], fresh[:, 0] * fresh[:, 1] + np.sin(fresh[:, 0]), atol=1e-4
+    )
     population = jax.device_get(result.algorithm.population(mj.Problem(None, SPACE).task, result.state.search))
     assert all(oracle.trees(program) for program in SPACE.unravel(population.points))
     chex.assert_tree_all_finite(result.state)
@@ -57,7 +63,9 @@ def test_a_python_objective_gets_programs_and_ties_go_to_the_smaller(oracle):
     assert str(SPACE.unravel(result.state.search.elite.points)) == "x1"
 
 
-@pytest.mark.parametrize(("elite", "best", "closeness"), [(1.0, 4.0, 0.25), (2.0, 1.0, 1.0), (-1.0, 2.0, 0.25), (1.0, np.nan, 0.0)])
+@pytest.mark.parametrize(
+    ("elite", "best", "closeness"), [(1.0, 4.0, 0.25), (2.0, 1.0, 1.0), (-1.0, 2.0, 0.25), (1.0, np.nan, 0.0)]
+)
 def test_a_generation_raises_its_best_program_to_the_published_target(elite, best, closeness):
     algorithm, problem = mj.PIPE.literal(mutation_rate=0.0, elitist_rate=0.0), mj.Problem(None, SPACE)
     state = mj.init(algorithm, problem, 0)
@@ -86,7 +94,9 @@ def refined(meme, fun, formula, y, **settings):
     return mj.minimize(fun, SPACE, x0=formula, args=(y,), algorithm=algorithm, **settings)
 
 
-@pytest.mark.parametrize(("fun", "grad", "budget"), [(residuals, True, 30), (residuals, False, 150), (error, True, 100), (error, False, 400)])
+@pytest.mark.parametrize(
+    ("fun", "grad", "budget"), [(residuals, True, 30), (residuals, False, 150), (error, True, 100), (error, False, 400)]
+)
 def test_constants_are_fitted(fun, grad, budget):
     y = 3.7 * np.sin(1.3 * X[:, 0]) - 0.4
     result = refined(mj.memes.FitConstants(), fun, "2 * sin(1 * x0) + 0", y, grad=grad, max_evals=budget, target=1e-9)
@@ -94,7 +104,8 @@ def test_constants_are_fitted(fun, grad, budget):
 
 
 @pytest.mark.parametrize(
-    ("formula", "simple"), [("(x0 + (x1 - x1)) * (x1 / x1) + sin(0)", "x0"), ("x0 * ((1 + 2) * 0.5) + 0 * sin(x1)", "x0 * 1.5")]
+    ("formula", "simple"),
+    [("(x0 + (x1 - x1)) * (x1 / x1) + sin(0)", "x0"), ("x0 * ((1 + 2) * 0.5) + 0 * sin(x1)", "x0 * 1.5")],
 )
 def test_simplification(formula, simple):
     y = SPACE.evaluate(SPACE.parse(formula), X)
@@ -122,7 +133,12 @@ def test_an_algorithm_that_does_not_fit_the_space_says_what_would(algorithm, spa
     [
         (mj.problems.parity(), "sin(pi * (x0 + x1 + x2 + x3 + x4 + x5 - 0.5))", "x0 - 0.5", 32),
         (mj.problems.multiplexer(), "(1-a1) * ((1-a0)*d0 + a0*d1) + a1 * ((1-a0)*d2 + a0*d3) - 0.5", "d0 - 0.5", 24),
-        (mj.problems.regression_curve(), "x**3 * exp(-x) * cos(x) * sin(x) * (sin(x)**2 * cos(x) - 1)", "exp(999)", np.inf),
+        (
+            mj.problems.regression_curve(),
+            "x**3 * exp(-x) * cos(x) * sin(x) * (sin(x)**2 * cos(x) - 1)",
+            "exp(999)",
+            np.inf,
+        ),
         (mj.problems.maze(), "if(south, if(east + m0, 2, -0.5), 0.5), if(south, east + m0, 0)", "-0.5, 0", 12),
     ],
     ids=["parity", "multiplexer", "curve", "maze"],

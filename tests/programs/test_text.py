@@ -35,10 +35,13 @@ def test_the_text_means_in_python_what_the_interpreter_computes(x64, oracle):
 
 
 @pytest.mark.parametrize(
-    "text", ["-x0**2", "2**-x0", "x0 - x1 - 1", "x0 / x1 / 2", "x1**x0**2", "-(-3) * +x0", "1e-3 + .5 - 2.", "x0 < x1 + 1"]
+    "text",
+    ["-x0**2", "2**-x0", "x0 - x1 - 1", "x0 / x1 / 2", "x1**x0**2", "-(-3) * +x0", "1e-3 + .5 - 2.", "x0 < x1 + 1"],
 )
 def test_precedence_is_pythons(text):
-    assert EVERYTHING.evaluate(EVERYTHING.parse(text), [1.5, 0.8]) == pytest.approx(float(eval(text, {"x0": 1.5, "x1": 0.8})), rel=1e-5)
+    assert EVERYTHING.evaluate(EVERYTHING.parse(text), [1.5, 0.8]) == pytest.approx(
+        float(eval(text, {"x0": 1.5, "x1": 0.8})), rel=1e-5
+    )
 
 
 def test_common_spellings_work_without_their_own_functions():
@@ -98,7 +101,24 @@ def test_a_bad_space_names_its_fault(settings, cause):
 
 
 def test_any_name_is_a_plain_distinct_variable():
-    names = ["N", "E", "I", "pi", "lambda", "sin", "flow rate", "flow_rate", "load %", "x1", "x0", "a`b", "2", "é", "x²", "\n"]
+    names = [
+        "N",
+        "E",
+        "I",
+        "pi",
+        "lambda",
+        "sin",
+        "flow rate",
+        "flow_rate",
+        "load %",
+        "x1",
+        "x0",
+        "a`b",
+        "2",
+        "é",
+        "x²",
+        "\n",
+    ]
     space = mj.Programs(names, ["sin"])
     programs = space.parse([f"sin(`{name.replace('`', '``')}`)" for name in names])
     row = np.arange(len(names)) / 10
@@ -123,8 +143,14 @@ def test_large_random_programs_export_to_sympy_with_their_values(x64):
     programs, row = PLAIN.sample(jax.random.key(0), 300), [0.6, 1.3]
     values, expressions = np.asarray(PLAIN.evaluate(programs, row)), PLAIN.sympy(programs)
     point = dict(zip(sympy.symbols("x0 x1"), map(sympy.Float, row), strict=True))
-    tame = [(value, each) for value, each in zip(values, expressions, strict=True) if abs(value) < 1e6 and not each.has(sympy.nan)]
-    assert np.mean([abs(complex(each.xreplace(point)) - value) < 1e-6 * (1 + abs(value)) for value, each in tame]) > 0.98
+    tame = [
+        (value, each)
+        for value, each in zip(values, expressions, strict=True)
+        if abs(value) < 1e6 and not each.has(sympy.nan)
+    ]
+    assert (
+        np.mean([abs(complex(each.xreplace(point)) - value) < 1e-6 * (1 + abs(value)) for value, each in tame]) > 0.98
+    )
     assert len(tame) > 150
     assert len(EVERYTHING.sympy(EVERYTHING.sample(jax.random.key(0), 100))) == 100
     assert PLAIN.sympy(PLAIN.parse("sin(exp(exp(exp(exp(9)))))")) is sympy.nan
@@ -136,7 +162,9 @@ def test_a_primitive_of_ones_own_reaches_the_text_and_sympy():
     program = space.parse("hypot(step(x0), e())")
     assert str(program) == "hypot(step(x0), e())"
     assert space.evaluate(program, [3.0]) == pytest.approx(np.hypot(1, np.e))
-    assert space.sympy(program) == sympy.sqrt(sympy.Function("step")(sympy.Symbol("x0")) ** 2 + sympy.Function("e")() ** 2)
+    assert space.sympy(program) == sympy.sqrt(
+        sympy.Function("step")(sympy.Symbol("x0")) ** 2 + sympy.Function("e")() ** 2
+    )
 
 
 def test_programs_pickle():

@@ -54,7 +54,9 @@ def test_each_edit_does_what_it_says_within_the_limits(space, oracle):
 @pytest.mark.parametrize("space", SPACES)
 def test_crossover_puts_one_of_the_donors_subtrees_in(space, oracle):
     parents, donors = (jax.device_get(space.sample(jax.random.key(seed), 400)) for seed in (0, 1))
-    children = jax.device_get(jax.jit(jax.vmap(trees.crossover))(jax.random.split(jax.random.key(2), 400), parents, donors))
+    children = jax.device_get(
+        jax.jit(jax.vmap(trees.crossover))(jax.random.split(jax.random.key(2), 400), parents, donors)
+    )
     for parent, donor, child in zip(parents, donors, children, strict=True):
         gifts = [gift for tree in oracle.trees(donor) for gift in oracle.subtrees(tree)]
         assert any(new in gifts for _, new in changes(oracle, parent, child)) or str(child) == str(parent)

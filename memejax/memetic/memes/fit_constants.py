@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from memejax.core.algorithm import Task
-from memejax.core.checks import require_size
+from memejax.core.checks import require_range, require_size
 from memejax.core.domain import build_domain
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, static, take
@@ -15,7 +15,7 @@ from memejax.core.spaces import Box
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.bfgs import BFGS
 from memejax.memetic.memes.levenberg_marquardt import LevenbergMarquardt
-from memejax.memetic.memes.on_programs import ProgramMeme
+from memejax.memetic.memes.on_programs import ProgramMeme, Stall
 from memejax.memetic.memes.quasi_newton import QuasiNewton
 from memejax.programs.grammar import CONSTANT
 
@@ -26,6 +26,7 @@ class FitConstantsState(Struct):
     point: Array
     places: Array
     inner: Any
+    stall: Stall
     done: Array
 
 
@@ -34,13 +35,16 @@ class FitConstants(ProgramMeme):
 
     Args:
         most: How many constants are fitted. Any further ones keep their values.
+        least_gain: It stops when about a dozen steps have not gained this share of the value.
     """
 
     most: int = static(default=12)
+    least_gain: Any = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_size("most", self.most)
+        require_range("least_gain", self.least_gain, 0, 1)
 
     @property
     def superlinear(self) -> bool:
@@ -76,7 +80,7 @@ class FitConstants(ProgramMeme):
         constants = _pick(point, places)
         radius = 0.3 * jnp.maximum(jnp.abs(constants).max(), 1)
         inner = self._fitter(task).init(self._subtask(task, places), constants, radius)
-        return FitConstantsState(point, places, inner, jnp.bool(False))
+        return FitConstantsState(point, places, inner, Stall.start(), jnp.bool(False))
 
     def propose(self, task: Task, state: FitConstantsState, key: Array) -> tuple[Array, Array]:
         constants, live = self._fitter(task).propose(self._subtask(task, state.places), state.inner, key)
@@ -91,7 +95,9 @@ class FitConstants(ProgramMeme):
         inner = self._fitter(task).hear(
             self._subtask(task, state.places), state.inner, _pick(points, state.places), own
         )
-        return state.replace(inner=inner, done=inner.done | (state.places < 0).all())
+        stall = state.stall.after(feedback.value, self.least_gain)
+        done = inner.done | (state.places < 0).all() | (stall.age >= 2 * self.window(task))
+        return state.replace(inner=inner, stall=stall, done=done)
 
 
 def _pick(array: Any, places: Array) -> Any:

@@ -1,13 +1,33 @@
 """What the memes for programs share."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.algorithm import Task
 from memejax.core.checks import require_size
-from memejax.core.pytree import static
+from memejax.core.outcome import Score
+from memejax.core.pytree import Struct, select, static
+from memejax.evolvers.stagnation import clearly_beats
 from memejax.memetic.meme import Meme
+from memejax.memetic.memes.moves import unknown
 from memejax.programs import Program, Programs
+
+
+class Stall(Struct):
+    """The last value that was a clear gain, and the evaluations since. A program can always be polished a little."""
+
+    record: Array
+    age: Array
+
+    @classmethod
+    def start(cls) -> "Stall":
+        return cls(unknown(), jnp.int32(0))
+
+    def after(self, values: Array, least_gain: Any) -> "Stall":
+        gained = clearly_beats(Score(values.min()), Score(self.record), least_gain)
+        return select(gained, Stall(values.min(), jnp.int32(0)), Stall(self.record, self.age + len(values)))
 
 
 def program_parts(task: Task) -> list[tuple[int, Programs]]:

@@ -10,22 +10,18 @@ from jax import Array
 from memejax.core import random
 from memejax.core.algorithm import Task
 from memejax.core.checks import require_one_of, require_range, require_size
-from memejax.core.outcome import Score, worst
+from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select, static, take
-from memejax.evolvers.stagnation import clearly_beats
 from memejax.memetic.meme import Feedback
 from memejax.memetic.memes.moves import unknown
-from memejax.memetic.memes.on_programs import ProgramMeme
+from memejax.memetic.memes.on_programs import ProgramMeme, Stall
 from memejax.programs.trees import EDITS, Anatomy, edit
 
 
 class TreeEditsState(Struct):
-    """`stale` counts the evaluations since the `record` fell."""
-
     point: Array
     value: Array
-    record: Array
-    stale: Array
+    stall: Stall
     done: Array
 
 
@@ -36,11 +32,13 @@ class TreeEdits(ProgramMeme):
         kinds: Any of "point", "wrap", "hoist" and "graft". Give the selector one meme of each to have it choose.
         batch: How many edits are tried at once.
         patience: It has converged after this many evaluations without a gain, for each of the space's `max_nodes`.
+        least_gain: The share of the value that counts as a gain.
     """
 
     kinds: tuple[str, ...] = static(default=EDITS)
-    batch: int = static(default=32)
-    patience: Any = 64
+    batch: int = static(default=24)
+    patience: Any = 32
+    least_gain: Any = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +48,7 @@ class TreeEdits(ProgramMeme):
             require_one_of("each kind", kind, EDITS)
         require_size("batch", self.batch)
         require_range("patience", self.patience, 0, 2**20)
+        require_range("least_gain", self.least_gain, 0, 1)
 
     @property
     def name(self) -> str:
@@ -62,10 +61,10 @@ class TreeEdits(ProgramMeme):
         return 16 * self.space(task).max_nodes
 
     def init(self, task: Task, point: Array, radius: Array) -> TreeEditsState:
-        return TreeEditsState(point, unknown(), unknown(), jnp.int32(0), jnp.bool(False))
+        return TreeEditsState(point, unknown(), Stall.start(), jnp.bool(False))
 
     def resume(self, task: Task, state: TreeEditsState, point: Array, radius: Array) -> TreeEditsState:
-        return self.init(task, point, radius).replace(record=state.record, stale=state.stale)
+        return self.init(task, point, radius).replace(stall=state.stall)
 
     def propose(self, task: Task, state: TreeEditsState, key: Array) -> tuple[Array, Array]:
         program, (kind_key, edit_key) = self.program(task, state.point), random.split(key)
@@ -81,6 +80,6 @@ class TreeEdits(ProgramMeme):
     def hear(self, task: Task, state: TreeEditsState, points: Array, feedback: Feedback) -> TreeEditsState:
         best = take((points, feedback.value), feedback.value.argmin())
         point, value = select(best[1] <= state.value, best, (state.point, state.value))
-        stale = jnp.where(clearly_beats(Score(value), Score(state.record)), 0, state.stale + self.batch)
-        done = (stale >= self.patience * self.space(task).max_nodes) | (value >= worst())
-        return TreeEditsState(point, value, jnp.minimum(value, state.record), stale, done)
+        stall = state.stall.after(feedback.value, self.least_gain)
+        done = (stall.age >= self.patience * self.space(task).max_nodes) | (value >= worst())
+        return TreeEditsState(point, value, stall, done)
