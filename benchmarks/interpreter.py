@@ -40,12 +40,13 @@ def random_programs(space, count, seed=0):
 def operon_evaluator(space, programs, X):
     import pyoperon
 
-    dataset = pyoperon.Dataset(np.asfortranarray(X))
+    columns = np.asfortranarray(X)
+    dataset = pyoperon.Dataset(columns)
     hashes = {space.variables[variable.Index]: variable.Hash for variable in dataset.Variables}
     trees = [pyoperon.InfixParser.Parse(text, hashes) for text in space.format(programs)]
     values = np.zeros((len(trees), len(X)), np.float32)
 
-    def evaluate():
+    def evaluate(viewed=columns):  # the dataset does not keep its array alive
         pyoperon.EvaluateTrees(trees, dataset, pyoperon.Range(0, len(X)), values.reshape(-1), 2)
         return values
 

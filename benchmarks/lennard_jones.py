@@ -57,7 +57,7 @@ def until_successes(run, atoms, successes, seed):
 
 
 def bare_gradient_rate(atoms):
-    """Gradients a second with nothing else to do, inside one loop on the device, at the best batch size."""
+    """Gradients a second with nothing else to do, inside one loop on the device: in fours as here, and at the best."""
 
     @jax.jit(static_argnums=1)
     def repeat(points, times):
@@ -72,7 +72,7 @@ def bare_gradient_rate(atoms):
         points, times = np.random.default_rng(0).uniform(-2.5, 2.5, (lanes, 3 * atoms)), 2**14 // lanes
         [(_, elapsed)] = race(lambda points=points, times=times: repeat(points, times))
         rates.append(lanes * times / elapsed)
-    return max(rates)
+    return np.array([rates[0], max(rates)])
 
 
 def main():
@@ -86,7 +86,7 @@ def main():
     describe_machine()
     print_header(
         *("atoms", "memejax, s", "SciPy, s", "ratio", "memejax gradients", "SciPy gradients"),
-        *("share of the bare gradient rate", "compile, s"),
+        *("share of the bare gradient rate (at its best batch)", "compile, s"),
     )
     ratios = []
     for atoms in options.atoms:
@@ -97,7 +97,7 @@ def main():
         theirs, their_gradients = until_successes(scipy_run, atoms, options.peer_successes, options.seed)
         ratios.append(theirs / ours)
         counts = f"{our_gradients:,.0f}", f"{their_gradients:,.0f}"
-        print_row(atoms, ours, theirs, ratios[-1], *counts, f"{share:.0%}", compiling)
+        print_row(atoms, ours, theirs, ratios[-1], *counts, "{:.0%} ({:.0%})".format(*share), compiling)
     print(f"\nGeometric mean of the ratios: {geometric_mean(ratios):.1f}")
 
 

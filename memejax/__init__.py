@@ -4,6 +4,8 @@ import importlib
 from types import ModuleType
 
 from memejax import problems, programs
+from memejax.coevolution.cooperative import Cooperative
+from memejax.coevolution.emergence import Emergence
 from memejax.composites.islands import Islands
 from memejax.composites.portfolio import Portfolio
 from memejax.composites.restarts import Restarts
@@ -37,6 +39,8 @@ __all__ = [
     "Bits",
     "Box",
     "Choice",
+    "Cooperative",
+    "Emergence",
     "GrowingCMAES",
     "Hopping",
     "Info",

@@ -9,6 +9,7 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.domain import Domain
+from memejax.core.layout import Layout
 from memejax.core.outcome import Score
 from memejax.core.plan import Plan, Reply, Request, Tick
 from memejax.core.pytree import Struct, rows, select, static, take
@@ -20,6 +21,7 @@ class Task(Struct):
     Attributes:
         residuals: How many the objective returns; 0 for none.
         gradients: Whether a tick may ask for the gradient; `jacobians` likewise for the residuals' Jacobian.
+        layout: The names and shapes of the user's variables; None for a part of a problem.
     """
 
     domain: Domain
@@ -28,6 +30,7 @@ class Task(Struct):
     residuals: int = static(default=0)
     gradients: bool = static(default=False)
     jacobians: bool = static(default=False)
+    layout: Layout | None = static(default=None)
 
     def unheard(self, *shape: int) -> Score:
         """The score of points that have not been evaluated. It loses to every other."""
@@ -152,6 +155,14 @@ class Algorithm(Struct):
 
     def resized(self, task: Task, factor: float) -> Self:
         """The same algorithm with `factor` times the population, where it has one."""
+        return self
+
+    def prelude(self, task: Task, budget: int) -> "Algorithm | None":
+        """What `minimize` should first run until it converges, to learn something that changes shapes."""
+        return None
+
+    def informed(self, prelude: "Algorithm", state: Any) -> Self:
+        """The algorithm to run once its prelude has ended in this state."""
         return self
 
     # The methods below are how `Memetic` works with its evolver.

@@ -14,7 +14,7 @@ from jax import Array
 from memejax.core import random
 from memejax.core.checks import is_traced
 from memejax.core.layout import Columns, Layout, lay_out
-from memejax.core.pytree import Struct, static
+from memejax.core.pytree import Struct, columns, static
 from memejax.core.structure import Structure
 
 # Where an infinite range ends, in coordinates. Squares and sums of such numbers stay finite in float32.
@@ -78,6 +78,11 @@ class Domain(Struct):
     def smooth(self) -> Array:
         """Which variables are real and free."""
         return self.free & ~self.discrete
+
+    def subset(self, indices: Any, **traits: Any) -> "Domain":
+        """Some of the variables, with these static fields. An index past the end stands for a fixed variable."""
+        vectors = {name: columns(jnp.asarray(vector), indices) for name, vector in _vectors(self).items()}
+        return self.replace(**vectors | {"unit": jnp.where(indices < self.size, vectors["unit"], 1)} | traits)
 
     def clip(self, points: Array) -> Array:
         return jnp.clip(points, _like(self.lower, points), _like(self.upper, points))
@@ -167,21 +172,24 @@ def _like(vector: Array, points: Array) -> Array:
     return jnp.broadcast_to(vector, points.shape)
 
 
+def _vectors(domain: Domain) -> dict[str, Any]:
+    return {name: value for name, value in vars(domain).items() if not isinstance(value, bool | tuple)}
+
+
 def _rows_like(domain: Domain, points: Array) -> Domain:
-    vectors = {name: value for name, value in vars(domain).items() if not isinstance(value, bool | tuple)}
-    return domain.replace(**{name: _like(vector, points) for name, vector in vectors.items()})
+    return domain.replace(**{name: _like(vector, points) for name, vector in _vectors(domain).items()})
 
 
 def build_domain(space: Any, x0: Any) -> tuple[Layout, Domain, Any]:
     """The layout and domain of a space in JAX's current precision, and the flat values of `x0`."""
-    layout, columns = lay_out(space)
+    layout, known = lay_out(space)
     start = None if x0 is None else layout.ravel(x0)
     dtype = np.dtype(jnp.result_type(float))
-    traced = is_traced(columns, start)
+    traced = is_traced(known, start)
     if not traced:
-        _check(layout, columns, start, dtype)
+        _check(layout, known, start, dtype)
     xp: Any = jnp if traced else np
-    low, high, log, discrete, unordered = columns
+    low, high, log, discrete, unordered = known
     structured = _structured(layout.structures, len(log))
     with np.errstate(all="ignore"):
         low, high = xp.where(discrete, xp.ceil(low), low), xp.where(discrete, xp.floor(high), high)
@@ -234,8 +242,8 @@ def _round_inward(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> tuple[n
     return np.where(fits, inner_low, near_low).astype(float), np.where(fits, inner_high, near_low).astype(float)
 
 
-def _check(layout: Layout, columns: Columns, start: np.ndarray | None, dtype: np.dtype) -> None:
-    low, high, log, discrete, _ = columns
+def _check(layout: Layout, known: Columns, start: np.ndarray | None, dtype: np.dtype) -> None:
+    low, high, log, discrete, _ = known
     limit = _whole_limit(dtype)
     too_large = [np.isfinite(end) & (np.abs(end) > limit) for end in (low, high)]
     with np.errstate(all="ignore"):

@@ -128,11 +128,15 @@ def _firm(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
 
 
-@jax.jit
-def restart(algorithm: Algorithm, problem: Problem, state: State) -> State:
-    """A fresh search from a random point, with the same books. The algorithm may be another one."""
+@jax.jit(static_argnames="from_x0")
+def restart(algorithm: Algorithm, problem: Problem, state: State, from_x0: bool = False) -> State:
+    """A fresh search from a random point, or from any `x0`, with the same books. The algorithm may be another one."""
     state, key = state.next_key()
-    return rewound(state.replace(search=_firm(algorithm.init_at_random(problem.task, key))))
+    if from_x0 and problem.start is not None:
+        search = algorithm.init(problem.task, key, problem.domain.encode(problem.start))
+    else:
+        search = algorithm.init_at_random(problem.task, key)
+    return rewound(state.replace(search=_firm(search)))
 
 
 def rewound(state: State) -> State:

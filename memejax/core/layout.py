@@ -12,6 +12,9 @@ from memejax.core.checks import is_traced
 from memejax.core.spaces import Bits, Box, Options, is_space, to_floats
 from memejax.core.structure import Structure
 
+# The sorts of variable.
+REAL, INTEGER, UNORDERED, STRUCTURED = range(4)
+
 
 class Part(NamedTuple):
     """One array of a point."""
@@ -20,6 +23,7 @@ class Part(NamedTuple):
     whole: bool = False
     options: Options | None = None
     structure: Structure | None = None
+    sorts: bytes = b""
 
     @property
     def size(self) -> int:
@@ -52,6 +56,16 @@ class Layout(NamedTuple):
     def structures(self) -> tuple[tuple[int, Structure], ...]:
         """Each structure, and where it starts."""
         return tuple((start, part.structure) for part, start in self._spans() if part.structure is not None)
+
+    @property
+    def sorts(self) -> np.ndarray:
+        return np.frombuffer(b"".join(part.sorts for part in self.parts), np.uint8)
+
+    def numbered(self) -> Any:
+        """A point that holds each variable's index in the flat vector."""
+        return self.structure.unflatten(
+            start + np.arange(part.size).reshape(part.shape) for part, start in self._spans()
+        )
 
     def unravel(self, values: Any) -> Any:
         """Points from flat values on the last axis. An option that is not a number stays an index."""
@@ -117,7 +131,8 @@ def lay_out(space: Any) -> tuple[Layout, Columns]:
     parts, columns = [], []
 
     def add(part: Part, low: Any, high: Any, log: Any, discrete: Any, unordered: bool) -> None:
-        parts.append(part)
+        sort = STRUCTURED if part.structure else UNORDERED if unordered else np.where(discrete, INTEGER, REAL)
+        parts.append(part._replace(sorts=np.broadcast_to(sort, part.size).astype(np.uint8).tobytes()))
         flags = (np.broadcast_to(flag, part.size) for flag in (log, discrete, unordered))
         columns.append((low.reshape(-1), high.reshape(-1), *flags))
 

@@ -96,6 +96,12 @@ class Score(Struct):
             gain = jnp.where(self.violation == other.violation, gain, other.violation - self.violation)
         return jnp.clip(gain, -worst(), worst())
 
+    def size_beside(self, other: "Score") -> Array:
+        """The magnitude of what `gain_over` compares."""
+        if self.violation is None:
+            return jnp.abs(self.value)
+        return jnp.where(self.violation == other.violation, jnp.abs(self.value), self.violation)
+
     def argbest(self, complexity: Array | None = None) -> Array:
         """The index of the best of a vector. Among equals, the least complex, and then the first."""
         if complexity is not None:

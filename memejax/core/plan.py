@@ -111,6 +111,27 @@ def focus_on(field: str, plan: Plan) -> Plan:
     return focus(plan, lambda state: getattr(state, field), lambda state, part: state.replace(**{field: part}))
 
 
+def depending_on(build: Callable[[Any], Plan], like: Plan) -> Plan:
+    """A plan that `build` makes from the state, such as for a task that the state holds. Its shape is that of `like`."""
+
+    def lift(index: int, step: Tick | Update | Loop) -> Tick | Update | Loop:
+        def own(state: Any) -> Any:
+            return build(state)[index]
+
+        if isinstance(step, Tick):
+            return Tick(
+                lambda state, key: own(state).ask(state, key),
+                lambda state, *rest: own(state).tell(state, *rest),
+                step.needs,
+            )
+        if isinstance(step, Update):
+            return Update(lambda state, key: own(state).apply(state, key))
+        body = depending_on(lambda state: own(state).body, step.body)
+        return step._replace(condition=lambda state: own(state).condition(state), body=body)
+
+    return tuple(lift(index, step) for index, step in enumerate(like))
+
+
 class Batch(Struct):
     """The states of several copies of an algorithm, and for each depth of loop which copies are inside it."""
 

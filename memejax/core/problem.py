@@ -110,6 +110,7 @@ class Problem(Struct):
             residuals=0 if outputs.residuals is None else outputs.residuals.size,
             gradients=self.modes.gradient is not None,
             jacobians=self.modes.jacobian is not None,
+            layout=self.layout,
         )
 
     def evaluate(self, values: Array, key: Array, needs: Needs = "value") -> Evaluation:

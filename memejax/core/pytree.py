@@ -72,6 +72,11 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), tree)
 
 
+def columns(array: Any, indices: Any) -> Any:
+    """Some entries of the last axis, with 0 for an index past its end. None stays None."""
+    return None if array is None else jnp.take(array, indices, axis=-1, mode="fill", fill_value=0)
+
+
 def concatenate(*trees: Tree) -> Tree:
     """Like trees, joined along the first axis."""
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)

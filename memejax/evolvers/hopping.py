@@ -138,6 +138,9 @@ class Hopping(Algorithm):
         state = state if task.noisy else state.replace(change=jnp.zeros_like(state.change))
         return self._judge(task, state, Population(request.points, reply.score), reply.heard, key)
 
+    def rescore(self, task: Task, state: HoppingState, score: Score) -> HoppingState:
+        return super().rescore(task, state.replace(record=take(score, 0)), score)
+
     def plan_beside_memes(self, task: Task) -> Plan:
         return ()
 

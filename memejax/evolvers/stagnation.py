@@ -21,10 +21,7 @@ def resolution() -> float:
 
 def clearly_beats(score: Score, other: Score, share: Any = None) -> Array:
     """Better by more than a `share` of the score, or than rounding could explain."""
-    size = jnp.abs(score.value)
-    if score.violation is not None:
-        size = jnp.where(score.violation == other.violation, size, score.violation)
-    return score.gain_over(other) > (resolution() if share is None else share) * size
+    return score.gain_over(other) > (resolution() if share is None else share) * score.size_beside(other)
 
 
 def is_point(widths: Array, centre: Array) -> Array:

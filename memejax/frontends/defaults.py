@@ -45,6 +45,6 @@ def default_algorithm(task: Task, budget: int) -> Algorithm:
     selector = Roulette(trial=0.05, retrial=0.01)
     pool = [*([LevenbergMarquardt()] if size <= MOST_FOR_JACOBIAN else []), descent_for(task), Coordinate()]
     if task.gradients:
-        return Portfolio((Memetic(Hopping(), pool, selector, patience=40), wide), (0.25, 0.05), 100 * size)
+        return Portfolio((Memetic(Hopping(), pool, selector, patience=40), wide), (0.25, 0.025), 100 * size)
     # Finite differences fill a batch by themselves, and CMA-ES is as likely as they are to win in the end.
     return Portfolio((Memetic(Hopping(1), pool, selector, patience=40), wide), (0.15, 1.0), 100 * size)

@@ -40,23 +40,26 @@ def _advance(algorithm: Algorithm, problem: Problem, state: State, most: Array, 
     return lax.while_loop(go_on, generation, (state, blank, jnp.int32(0), jnp.bool(False)))[:3]
 
 
-# XLA compiles a small loop a second time, as one kernel. For a large plan that costs seconds and saves a microsecond
-# an evaluation, but an objective's own loops gain much more.
+# XLA compiles a small loop a second time, as one kernel. For the default algorithm on a few variables that costs
+# seconds and saves a microsecond an evaluation. L-BFGS and an objective's own loops gain much more.
+_FEW_VARIABLES = 32
 _OPTIMISED = jax.jit(_advance)
 _HURRIED = jax.jit(_advance, compiler_options={"xla_disable_hlo_passes": "small-while-loop-hoisting"})
 
 
 class DeviceRunner:
-    def __init__(self, problem: Problem, large_plan: bool) -> None:
+    def __init__(self, problem: Problem, is_default: bool) -> None:
         self.problem = problem
         self.seconds = 0.0
-        self._advance = _HURRIED if large_plan and problem.objective and not problem.objective.has_loops else _OPTIMISED
+        is_small = problem.domain.size <= _FEW_VARIABLES and problem.objective and not problem.objective.has_loops
+        hurried = is_default and is_small and not problem.domain.structures
+        self._advance = _HURRIED if hurried else _OPTIMISED
 
     def begin(self, algorithm: Algorithm, key: Any, max_evals: int | None, target: float | None) -> None:
         self._compile(algorithm, driver.init(algorithm, self.problem, key, max_evals, target))
 
-    def restart(self, algorithm: Algorithm) -> None:
-        self._compile(algorithm, driver.restart(algorithm, self.problem, self._state))
+    def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
+        self._compile(algorithm, driver.restart(algorithm, self.problem, self._state, from_x0))
 
     def _compile(self, algorithm: Algorithm, state: State) -> None:
         """Run no generations, off the clock; again if the objective has spread the state over several devices."""

@@ -50,6 +50,11 @@ class Logbook:
     def _add_history(self, history: Info) -> None:
         """Keep every generation that gained. Of the rest keep all at first, then every second, fourth and so on."""
         count = len(history.best)
+        if self._last is not None and self._last.details.keys() != history.details.keys():
+            # What came before was a prelude, which gets zeros for the figures of the search proper.
+            earlier = _join(self._histories)
+            blank = jax.tree.map(lambda leaf: np.zeros((self._rows, *leaf.shape[1:]), leaf.dtype), history.details)
+            self._histories = [earlier.replace(details=blank)]
         earlier = np.concatenate([[np.nan] if self._last is None else self._last.best, history.best[:-1]])
         self._last = jax.tree.map(lambda leaf: leaf[-1:], history)
         keep = (history.best != earlier) | ((self._generations + np.arange(count)) % self._stride == 0)

@@ -83,7 +83,7 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             return Search(runner, algorithm, *limits, rng, jit).run(ProgressBar(progress), callback)
 
         if jit:
-            return search(DeviceRunner(Problem(fun, bounds, args, x0, **settings), large_plan=algorithm is None))
+            return search(DeviceRunner(Problem(fun, bounds, args, x0, **settings), is_default=algorithm is None))
         runner = PythonRunner(fun, bounds, args, x0, rng, **settings)
         try:
             return search(runner)

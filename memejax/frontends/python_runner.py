@@ -132,10 +132,10 @@ class PythonRunner:
             state = driver.init(watched, self.problem, key, max_evals, target)
             self._load(watched, state.replace(ledger=state.ledger.replace(evaluations=Count.of(self._calls))))
 
-    def restart(self, algorithm: Algorithm) -> None:
+    def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
         watched = _Watched(algorithm, self.problem)
         with _float64():
-            self._load(watched, driver.restart(watched, self.problem, self._state()))
+            self._load(watched, driver.restart(watched, self.problem, self._state(), from_x0))
 
     def _load(self, watched: _Watched, state: State) -> None:
         """Pack a new search and ask for its first points, off the clock."""

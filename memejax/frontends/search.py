@@ -41,11 +41,16 @@ class Search:
         self.stall = int(self.budget * _STALL_SHARE[on_device]) if self.stops_itself and not task.noisy else UNLIMITED
         if algorithm is None:
             algorithm = default_algorithm(task, default_budget(task) if max_evals is None else self.budget)
+        self.chosen, self.rng, self.prelude = algorithm, rng, algorithm.prelude(task, self.budget)
+        self.algorithm = self.prelude or self._first_stage(algorithm)
+        runner.begin(self.algorithm, rng.integers(2**32, size=2, dtype=np.uint32), self.budget, target)
+
+    def _first_stage(self, algorithm: Algorithm) -> Algorithm:
+        task = self.runner.problem.task
         self.restarts = isinstance(algorithm, Restarts) and not task.noisy
         outer = algorithm if self.restarts and isinstance(algorithm, Restarts) else Restarts(algorithm, "same")
-        self.stages = outer.stages(task, rng)
-        self.algorithm = next(self.stages)
-        runner.begin(self.algorithm, rng.integers(2**32, size=2, dtype=np.uint32), self.budget, target)
+        self.stages = outer.stages(task, self.rng)
+        return next(self.stages)
 
     def run(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> Result:
         try:
@@ -82,14 +87,19 @@ class Search:
             if spent >= review_at:
                 result = self.result("")
                 standing = (result.violation, result.fun)
-                if np.allclose(standing, reviewed, rtol=_STALL_GAIN, atol=0):
+                if self.prelude is None and np.allclose(standing, reviewed, rtol=_STALL_GAIN, atol=0):
                     return f"converged: no gain in the last {self.stall:,} evaluations"
                 review_at, reviewed = spent + self.stall, standing
-            if stretch.milestones.converged[-1]:
+            if stretch.milestones.converged[-1] and self.prelude is not None:
+                self.algorithm = self._first_stage(self.chosen.informed(self.prelude, runner.snapshot()[0].search))
+                runner.restart(self.algorithm, from_x0=True)
+                self.prelude, generations, stage_start = None, 1, spent
+                review_at, reviewed = spent + self.stall, (math.nan, math.nan)
+            elif stretch.milestones.converged[-1]:
                 if self.stops_itself and not self.restarts:
                     return "converged"
                 self.algorithm, stage_start = self.stages.send(spent - stage_start), spent
-                runner.restart(self.algorithm)
+                runner.restart(self.algorithm, from_x0=False)
                 generations = max(1, generations // 4)
             elif callback is None:
                 pace = (runner.seconds - before) / len(stretch.best)

@@ -10,7 +10,7 @@ from jax import Array
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, Population, Refined, Task, Wrapper
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
-from memejax.core.outcome import worst
+from memejax.core.outcome import Score, worst
 from memejax.core.plan import Loop, Plan, Update, focus_on
 from memejax.core.pytree import Struct, repeat, rows, select, static
 from memejax.evolvers.ga import GA
@@ -256,6 +256,14 @@ class Memetic(Wrapper):
         return state.replace(
             lanes=lanes, chains=chains, efforts=efforts, link=link, origins=origins, slots=slots, impasse=impasse
         )
+
+    def rescore(self, task: Task, state: MemeticState, score: Score) -> MemeticState:
+        """Each search under way measures its point again, and keeps what its meme has learned."""
+        lanes, nothing = state.lanes, task.unheard(rows(state.link))
+        begun = (lanes.running & ~lanes.entering)[:, None] & (lanes.meme[:, None] == jnp.arange(len(state.usage))[None])
+        lanes = lanes.replace(best=lanes.best.replace(score=nothing), first=nothing, mark=nothing, marked=lanes.spent)
+        lanes = lanes.replace(known=lanes.known | begun, entering=jnp.ones_like(lanes.entering))
+        return super().rescore(task, state.replace(lanes=lanes), score)
 
     def converged(self, task: Task, state: MemeticState) -> Array:
         """The evolver has converged, and the leading search has too."""

@@ -105,10 +105,8 @@ class Group:
         states = list(lanes.states)
         where = (lanes.best.points, lanes.radius)
         for index, meme in self.memes.items():
-            entered = jax.vmap(meme.init, (None, 0, 0))(self.task, *where)
-            if len(states) > 1:
-                resumed = jax.vmap(meme.resume, (None, 0, 0, 0))(self.task, states[index], *where)
-                entered = select(lanes.known[:, index], resumed, entered)
+            resumed = jax.vmap(meme.resume, (None, 0, 0, 0))(self.task, states[index], *where)
+            entered = select(lanes.known[:, index], resumed, jax.vmap(meme.init, (None, 0, 0))(self.task, *where))
             states[index] = select(lanes.entering & (lanes.meme == index), entered, states[index])
         return lanes.replace(states=tuple(states), entering=lanes.entering & ~self._owns(lanes))
 
@@ -131,7 +129,7 @@ class Group:
         top = jax.vmap(lambda row: take(row, 0) if rows(row) == 1 else row.best(self.task.domain))(tried)
         cost = reply.heard.sum(axis=1, dtype=jnp.int32)
         active = cost > 0
-        opening = active & (lanes.spent == 0) & lanes.first.failed
+        opening = active & lanes.first.failed
         first = select(opening, jax.vmap(lambda score: take(score, 0))(reply.score), lanes.first)
         best = lanes.best.or_better(self.task.domain, top)
         feedback = Feedback(jax.vmap(merit)(reply.score, first), reply.gradient, reply.residuals, reply.jacobian)

@@ -128,12 +128,7 @@ class PIPE(Algorithm):
         return state.replace(prototype=prototype, elitist=elitist, sure=prototype.is_sure(path, self.prune_threshold))
 
     def _closeness(self, elite: Score, best: Score) -> Array:
-        size = (
-            elite.value
-            if elite.violation is None
-            else jnp.where(elite.violation == best.violation, elite.value, elite.violation)
-        )
-        return 1 / (1 + jnp.maximum(elite.gain_over(best), 0) / (self.epsilon + jnp.abs(size)))
+        return 1 / (1 + jnp.maximum(elite.gain_over(best), 0) / (self.epsilon + elite.size_beside(best)))
 
     def plan(self, task: Task) -> Plan:
         def prune(state: PIPEState, key: Array) -> PIPEState:

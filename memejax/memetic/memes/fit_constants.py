@@ -10,7 +10,7 @@ from memejax.core.algorithm import Task
 from memejax.core.checks import require_range, require_size
 from memejax.core.domain import build_domain
 from memejax.core.plan import Needs
-from memejax.core.pytree import Struct, static, take
+from memejax.core.pytree import Struct, columns, static, take
 from memejax.core.spaces import Box
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.bfgs import BFGS
@@ -21,7 +21,7 @@ from memejax.programs.grammar import CONSTANT
 
 
 class FitConstantsState(Struct):
-    """The point that it began from, the coordinates of its constants (-1 beyond them), and the search on those."""
+    """The point that it began from, the coordinates of its constants (then the domain's size), and the search on those."""
 
     point: Array
     places: Array
@@ -61,8 +61,10 @@ class FitConstants(ProgramMeme):
         domain = build_domain(Box(-np.inf, np.inf, shape=self.most), np.zeros(self.most))[1]
         if places is not None:
             ends = ("lower", "upper", "home_lower", "home_upper", "low_value", "high_value")
-            domain = domain.replace(**{end: jnp.where(places < 0, 0, getattr(domain, end)) for end in ends})
-        return task.replace(domain=domain)
+            domain = domain.replace(
+                **{end: jnp.where(places >= task.domain.size, 0, getattr(domain, end)) for end in ends}
+            )
+        return task.replace(domain=domain, layout=None)
 
     def needs(self, task: Task) -> Needs:
         return self._fitter(task).needs(self._subtask(task))
@@ -76,8 +78,8 @@ class FitConstants(ProgramMeme):
     def init(self, task: Task, point: Array, radius: Array) -> FitConstantsState:
         is_constant = self.program(task, point).symbols == CONSTANT
         nodes = jnp.flatnonzero(is_constant, size=self.most, fill_value=-1).astype(jnp.int32)
-        places = jnp.where(nodes < 0, -1, self.columns(task).stop - len(is_constant) + nodes)
-        constants = _pick(point, places)
+        places = jnp.where(nodes < 0, len(point), self.columns(task).stop - len(is_constant) + nodes)
+        constants = columns(point, places)
         radius = 0.3 * jnp.maximum(jnp.abs(constants).max(), 1)
         inner = self._fitter(task).init(self._subtask(task, places), constants, radius)
         return FitConstantsState(point, places, inner, Stall.start(), jnp.bool(False))
@@ -90,18 +92,11 @@ class FitConstants(ProgramMeme):
 
     def hear(self, task: Task, state: FitConstantsState, points: Array, feedback: Feedback) -> FitConstantsState:
         own = feedback.replace(
-            gradient=_pick(feedback.gradient, state.places), jacobian=_pick(feedback.jacobian, state.places)
+            gradient=columns(feedback.gradient, state.places), jacobian=columns(feedback.jacobian, state.places)
         )
         inner = self._fitter(task).hear(
-            self._subtask(task, state.places), state.inner, _pick(points, state.places), own
+            self._subtask(task, state.places), state.inner, columns(points, state.places), own
         )
         stall = state.stall.after(feedback.value, self.least_gain)
-        done = inner.done | (state.places < 0).all() | (stall.age >= 2 * self.window(task))
+        done = inner.done | (state.places >= task.domain.size).all() | (stall.age >= 2 * self.window(task))
         return state.replace(inner=inner, stall=stall, done=done)
-
-
-def _pick(array: Any, places: Array) -> Any:
-    """Some entries of the last axis, with 0 for a place of -1."""
-    if array is None:
-        return None
-    return jnp.take(array, jnp.where(places < 0, array.shape[-1], places), axis=-1, mode="fill", fill_value=0)

@@ -1,11 +1,12 @@
 """L-BFGS, on optax's two-loop recursion."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from memejax.core.checks import require_size
-from memejax.core.pytree import Struct, select, static, take
+from memejax.core.pytree import Struct, select, static
 from memejax.memetic.memes.descent import Descent, Secant
 
 
@@ -44,8 +45,7 @@ class LBFGS(Descent):
             jnp.where(secant.first, 0, curvature.weights / secant.rescale),
         )
         step, change = select(secant.usable, (secant.step, secant.change), (memory.steps[0], memory.changes[0]))
-        rotation = (jnp.arange(self.memory, dtype=jnp.int32) + secant.usable) % self.memory
-        memory = take(memory, rotation)
+        memory = select(secant.usable, jax.tree.map(lambda rows: jnp.roll(rows, -1, axis=0), memory), memory)
         state = optax.ScaleByLBFGSState(
             np.int32(1), jnp.zeros_like(step), gradient - change, memory.steps, memory.changes, memory.weights
         )

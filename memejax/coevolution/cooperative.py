@@ -1,0 +1,163 @@
+"""`Cooperative`: its settings, and the stages that `minimize` runs for it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from jax import Array
+
+from memejax.coevolution.discovery import RDG3, Discovery, GradientGrouping
+from memejax.coevolution.ecosystem import Ecosystem, EcosystemState, Rules
+from memejax.coevolution.emergence import Emergence
+from memejax.coevolution.groups import frozen, resolve
+from memejax.coevolution.kinds import sort_into_kinds
+from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.checks import require_instance, require_one_of, require_range, require_size
+from memejax.core.outcome import Score
+from memejax.core.plan import Plan
+from memejax.core.pytree import repeat, static, take
+
+_NAMED_GROUPS = ("each", "parts", "random", "discover")
+# RDG3 takes about this many evaluations for each variable, and may have this share of the budget.
+_RDG3_COST, _DISCOVERY_SHARE = 15, 0.3
+
+
+class Cooperative(Algorithm):
+    """Cooperative coevolution (Potter and De Jong 1994): a species for each group of variables.
+
+    An individual is scored together with the other species' representatives, which are the parts of the best
+    collaboration so far. Species with one algorithm and a like shape share their compiled code.
+
+    Args:
+        algorithm: What each species runs, or a list with one for each group. By default it suits the group.
+        groups: A list of groups, each a list of indices into the flattened point, a key of the space, or a
+            `(key, row)` pair. Or "each" for one variable each, "parts" for one array of the space each, "random", or
+            "discover", which works only in `minimize`. None discovers them there if the budget allows, and is
+            otherwise "random", or "parts" if there are programs.
+        collaboration: "best", or "best_and_random", which also tries random partners and takes the better score.
+        schedule: "gain" gives more turns to the species that gain more. "turns" keeps them in order. "together"
+            evaluates all species of a kind in one batch, and then tries their best parts combined.
+        turn: A turn is as many generations as reach this many evaluations. None is 100 and 20 for each variable.
+        refresh: What a species does with its stored scores when its partners have changed: "shift" them with the
+            collaboration's, or "evaluate" them again.
+        emergence: An `Emergence`, to have species born and die.
+        group_size: The most variables in a random group, or in a pack of variables that interact with none.
+        regroup_after: The rounds after which random groups are drawn anew.
+        fair_share: With "gain", the share of the evaluations that still goes round in order.
+        separable: How many of the last groups are such packs. Discovery sets it.
+    """
+
+    algorithms: tuple[Algorithm | None, ...]
+    rules: Rules
+    assignment: tuple[int, ...] | None = static()
+    groups: Any = static()
+    group_size: int = static()
+    separable: int = static()
+
+    def __init__(
+        self,
+        algorithm: Algorithm | Sequence[Algorithm | None] | None = None,
+        groups: Any = None,
+        collaboration: Literal["best", "best_and_random"] = "best",
+        schedule: Literal["gain", "turns", "together"] = "gain",
+        turn: int | None = None,
+        refresh: Literal["shift", "evaluate"] = "shift",
+        emergence: Emergence | None = None,
+        group_size: int = 100,
+        regroup_after: int = 3,
+        fair_share: float = 0.3,
+        separable: int = 0,
+    ) -> None:
+        listed = list(algorithm) if isinstance(algorithm, Sequence) else [algorithm]
+        distinct = {id(each): each for each in listed}
+        for each in distinct.values():
+            if each is not None:
+                require_instance("algorithm", each, Algorithm, "mj.CMAES()")
+        if isinstance(groups, str):
+            require_one_of("groups", groups, _NAMED_GROUPS)
+        elif isinstance(groups, int):
+            raise TypeError(f"groups must be a list of groups, not {groups}; for random ones, set group_size")
+        require_one_of("collaboration", collaboration, ("best", "best_and_random"))
+        require_one_of("schedule", schedule, ("gain", "turns", "together"))
+        require_one_of("refresh", refresh, ("shift", "evaluate"))
+        require_range("turn", turn, 1, 2**30)
+        require_size("group_size", group_size)
+        require_size("separable", separable, 0)
+        require_range("regroup_after", regroup_after, 1)
+        require_range("fair_share", fair_share, 0.01, 1)
+        if emergence is not None:
+            require_instance("emergence", emergence, Emergence, "mj.Emergence()")
+            if groups in (None, "random", "discover"):
+                raise ValueError("emergence needs groups that say which variables each species owns")
+        places = {key: place for place, key in enumerate(distinct)}
+        assignment = tuple(places[id(each)] for each in listed) if isinstance(algorithm, Sequence) else None
+        fair_share = fair_share if schedule == "gain" else 1.0
+        rules = Rules(
+            turn, fair_share, regroup_after, emergence, collaboration != "best", schedule == "together", refresh
+        )
+        self._set(algorithms=tuple(distinct.values()), rules=rules, assignment=assignment)
+        self._set(groups=None if groups is None else frozen(groups), group_size=group_size, separable=separable)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some of its stored fields changed."""
+        copy = object.__new__(type(self))
+        copy._set(**(vars(self) | changes))
+        return copy
+
+    def prelude(self, task: Task, budget: int) -> Discovery | None:
+        domain = task.domain
+        if self.groups == "discover" and (task.noisy or domain.structures):
+            raise ValueError("groups cannot be discovered for a noisy objective, or among programs")
+        if self.groups not in (None, "discover") or task.noisy or domain.structures or self.assignment:
+            return None
+        most = _DISCOVERY_SHARE * budget if self.groups is None else np.inf
+        if task.gradients and not domain.has_discrete and not task.constrained:
+            return GradientGrouping(most)
+        return RDG3(most) if most >= _RDG3_COST * domain.size else None
+
+    def informed(self, prelude: Any, state: Any) -> Self:
+        linked, packs = prelude.groups(state, self.group_size)
+        return self.replace(groups=frozen(linked + packs), separable=len(packs))
+
+    def _ecosystem(self, task: Task) -> Ecosystem:
+        if self.groups == "discover":
+            raise ValueError("groups are discovered only by minimize, where Cooperative is the outermost algorithm")
+        named = ("parts" if task.domain.structures else "random") if self.groups is None else self.groups
+        emergence = self.rules.emergence
+        bits = np.empty(0, int) if emergence is None else emergence.bits(task)
+        groups = resolve(task, named, self.group_size, bits)
+        if len(groups) < len(bits) or (emergence and not 0 < emergence.start + len(groups) - len(bits) <= len(groups)):
+            raise ValueError(
+                f"the mask has {len(bits)} bits, so it needs as many groups, and a start that leaves 1 to all alive"
+            )
+        assignment = (0,) * len(groups) if self.assignment is None else self.assignment
+        if len(assignment) != len(groups):
+            raise ValueError(f"there are {len(groups)} groups but {len(assignment)} algorithms")
+        roles = ["random" if named == "random" else "linked"] * (len(groups) - self.separable) + [
+            "separable"
+        ] * self.separable
+        kinds = sort_into_kinds(task, groups, [self.algorithms[place] for place in assignment], roles)
+        return Ecosystem(task, kinds, self.rules, regroups=named == "random" and len(groups) > 1 and len(kinds) == 1)
+
+    def init(self, task: Task, key: Array, start: Array) -> EcosystemState:
+        return self._ecosystem(task).init(key, start)
+
+    def plan(self, task: Task) -> Plan:
+        return self._ecosystem(task).plan()
+
+    def population(self, task: Task, state: EcosystemState) -> Population:
+        """The best collaboration."""
+        return repeat(state.context, 1)
+
+    def inject(self, task: Task, state: EcosystemState, newcomers: Population, slots: Array | None = None) -> Any:
+        context = state.context.or_better(task.domain, newcomers.best(task.domain))
+        return state.replace(context=context, unmeasured=state.unmeasured & context.score.failed)
+
+    def rescore(self, task: Task, state: EcosystemState, score: Score) -> EcosystemState:
+        return state.replace(context=state.context.replace(score=take(score, 0)))
+
+    def report(self, task: Task, state: EcosystemState) -> dict[str, Any]:
+        """The `species` that had the last turn, and with emergence which are `alive`."""
+        emergence = self.rules.emergence
+        alive = {} if emergence is None else {"alive": emergence.living(task, state.context.points)}
+        return {"species": state.rota.current} | alive

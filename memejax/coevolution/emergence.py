@@ -1,0 +1,90 @@
+"""When species are born, and when they die out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from memejax.coevolution.groups import variables_of
+from memejax.core.algorithm import Task
+from memejax.core.checks import require_range, require_size
+from memejax.core.layout import UNORDERED
+from memejax.core.outcome import Score
+from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+
+
+class Census(Struct):
+    """`recent` is the best collaboration's score after each recent round, newest first.
+
+    Attributes:
+        culling: The ecosystem has stagnated, and its weakest species is to be judged. A `birth` follows that.
+    """
+
+    recent: Score
+    culling: Array
+    birth: Array
+
+
+class Emergence(Struct):
+    """Lets the number of species find itself (Potter and De Jong 2000).
+
+    The space holds an `mj.Bits` that says which species live, and the objective must ignore the others' variables.
+    When the ecosystem stagnates, the species that contribute too little die, the weakest first, and one is born with
+    a random population. If none of the places is free, the search just goes on.
+
+    Args:
+        mask: The key of those bits. They belong to no group, and stand for the last groups; any others always live.
+        start: How many of those species live at first. An `x0` says so itself.
+        window: The ecosystem has stagnated when this many rounds have together gained less than `gain`.
+        gain: In the objective's units.
+        least_contribution: A species that contributes less dies.
+        contribution: A JAX function from a point to a number for each bit. By default it is what the best
+            collaboration loses without the species, at one evaluation each.
+    """
+
+    mask: str = static(default="alive")
+    start: int = static(default=1)
+    window: int = static(default=5)
+    gain: Any = 0.5
+    least_contribution: Any = 0.5
+    contribution: Callable[[Any], Array] | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        require_size("start", self.start, 0)
+        require_size("window", self.window)
+        require_range("gain", self.gain)
+        require_range("least_contribution", self.least_contribution, -np.inf)
+
+    def bits(self, task: Task) -> np.ndarray:
+        """The mask's place among the variables."""
+        numbered = None if task.layout is None else task.layout.numbered()
+        if task.layout and isinstance(numbered, dict) and self.mask in numbered:
+            bits = variables_of(task, self.mask)
+            if (task.layout.sorts[bits] == UNORDERED).all():
+                return bits
+        raise ValueError(f"Emergence needs a space that holds {self.mask!r}: mj.Bits(the most species)")
+
+    def living(self, task: Task, point: Array) -> Array:
+        return task.domain.decode(point)[self.bits(task)] > 0
+
+    def masked(self, task: Task, point: Array, living: Array) -> Array:
+        bits = self.bits(task)
+        return point.at[bits].set(living / task.domain.unit[bits])
+
+    def begin(self, task: Task) -> Census:
+        return Census(task.unheard(self.window), jnp.bool(False), jnp.bool(False))
+
+    def review(self, task: Task, census: Census, score: Score) -> Census:
+        """The census after a round. Stagnation clears its history."""
+        oldest = take(census.recent, -1)
+        stagnant = ~oldest.failed & (score.gain_over(oldest) < self.gain)
+        recent = take(concatenate(repeat(score, 1), census.recent), slice(-1))
+        return Census(select(stagnant, task.unheard(self.window), recent), stagnant, stagnant)
+
+    def survivors(self, living: Array, contributions: Array, fewest: int) -> Array:
+        """Only the weakest dies at a time, since two species that duplicate each other both seem to add nothing."""
+        contributions = jnp.where(living, contributions, jnp.inf)
+        dies = (contributions.min() < self.least_contribution) & (living.sum() > fewest)
+        return living & ~(dies & (jnp.arange(len(living)) == contributions.argmin()))

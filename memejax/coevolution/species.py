@@ -1,0 +1,164 @@
+"""One species, and its turn: its algorithm's requests are set among the other species' representatives."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.outcome import Score, worst
+from memejax.core.plan import Loop, Plan, Reply, Request, Tick, Update, depending_on, focus
+from memejax.core.pytree import Struct, columns, concatenate, repeat, rows, select, take
+
+_MOST_GENERATIONS = 2**20
+
+
+class Species(Struct):
+    """An algorithm's state on some variables.
+
+    Attributes:
+        indices: Its variables, padded with the size of the whole problem.
+        seen: Its own part of the best collaboration, and that collaboration's score, when its last turn ended.
+    """
+
+    indices: Array
+    inner: Any
+    seen: Population
+
+    @classmethod
+    def born(cls, algorithm: Algorithm, task: Task, indices: Array, context: Array, key: Array) -> "Species":
+        own = columns(context, indices)
+        return cls(indices, algorithm.init(task, key, own), Population(own, task.unheard()))
+
+    def placed(self, points: Array, context: Array) -> Array:
+        """Rows of its own variables, with the others from `context`."""
+        return repeat(context, len(points)).at[:, self.indices].set(points, mode="drop")
+
+
+class Worker(Struct):
+    """A species during its turn.
+
+    Attributes:
+        context: The best collaboration: every species' representative, and their score.
+        stranger: A random individual of each species, or None.
+        left: The evaluations that are left of the turn, and `spent` those that it has taken.
+    """
+
+    species: Species
+    task: Task
+    context: Population
+    stranger: Array | None
+    left: Array
+    spent: Array
+
+
+class Turn(NamedTuple):
+    """Builds the plan of a turn, over a `Worker`. `whole` is the task of all species together."""
+
+    whole: Task
+    algorithm: Algorithm
+    refresh: str
+
+    def plan(self, like: Task) -> Plan:
+        def own_plan(task: Task) -> Plan:
+            return focus(self.algorithm.plan(task), lambda worker: worker.species.inner, _with_inner)
+
+        generation = depending_on(lambda worker: own_plan(worker.task), own_plan(like))
+        searching = Loop(lambda worker: worker.spent < worker.left, self._collaborating(generation), _MOST_GENERATIONS)
+        renew = (
+            self._collaborating((Tick(self._ask_again, self._hear_again),))
+            if self.refresh == "evaluate"
+            else (Update(self._shift),)
+        )
+        renewing = () if self.whole.noisy else (Loop(self._is_stale, renew),)
+        return (*renewing, Loop(self._is_displaced, (Update(self._adopt),)), searching, Update(self._finish))
+
+    def _collaborating(self, plan: Plan) -> Plan:
+        def lift(step: Tick | Update | Loop) -> Tick | Update | Loop:
+            if isinstance(step, Tick):
+                return self._collaborate(step)
+            return step._replace(body=self._collaborating(step.body)) if isinstance(step, Loop) else step
+
+        return tuple(map(lift, plan))
+
+    def _collaborate(self, tick: Tick) -> Tick:
+        def ask(worker: Worker, key: Array) -> Request:
+            own = tick.ask(worker, key)
+            partners = [each for each in (worker.context.points, worker.stranger) if each is not None]
+            points, live = concatenate(*((worker.species.placed(own.points, each), own.live) for each in partners))
+            return Request(points, live, own)
+
+        def tell(worker: Worker, request: Request, reply: Reply, key: Array) -> Worker:
+            context, indices, count = worker.context, worker.species.indices, rows(request.memo.points)
+            if not self.whole.noisy:
+                context = context.or_better(
+                    self.whole.domain, Population(request.points, reply.score).best(self.whole.domain)
+                )
+            worker = worker.replace(context=context, spent=worker.spent + reply.heard.sum(dtype=jnp.int32))
+            if worker.stranger is not None:
+                with_best, with_random = take(reply, slice(count)), take(reply, slice(count, None))
+                reply = select(with_random.score.beats(with_best.score), with_random, with_best)
+            reply = reply.replace(gradient=columns(reply.gradient, indices), jacobian=columns(reply.jacobian, indices))
+            return tick.tell(worker, request.memo, reply, key)
+
+        return Tick(ask, tell, tick.needs)
+
+    def _population(self, worker: Worker) -> Population:
+        return self.algorithm.population(worker.task, worker.species.inner)
+
+    def _is_stale(self, worker: Worker) -> Array:
+        seen, now = worker.species.seen.score, worker.context.score
+        return (worker.left > 0) & ~seen.failed & (seen.beats(now) | now.beats(seen))
+
+    def _rescored(self, worker: Worker, score: Score) -> Worker:
+        return _with_inner(worker, self.algorithm.rescore(worker.task, worker.species.inner, score))
+
+    def _shift(self, worker: Worker, key: Array) -> Worker:
+        """Move the stored scores with the collaboration's, which is exact where the species do not interact."""
+
+        def moved(stored: Array, seen: Array, now: Array) -> Array:
+            return jnp.where(stored < worst(), jnp.minimum(now + jnp.maximum(stored - seen, 0), worst()), stored)
+
+        scores = self._population(worker).score, worker.species.seen.score, worker.context.score
+        return self._rescored(worker, jax.tree.map(moved, *scores))
+
+    def _ask_again(self, worker: Worker, key: Array) -> Request:
+        population = self._population(worker)
+        return Request(population.points, ~population.score.failed)
+
+    def _hear_again(self, worker: Worker, request: Request, reply: Reply, key: Array) -> Worker:
+        return self._rescored(worker, reply.score).replace(left=worker.left + worker.spent)
+
+    def _own(self, worker: Worker) -> Population:
+        return worker.context.replace(points=columns(worker.context.points, worker.species.indices))
+
+    def _is_displaced(self, worker: Worker) -> Array:
+        """Its representative is news to it: it is new, or a migrant or a random collaboration has taken the lead."""
+        seen = worker.species.seen
+        return (worker.left > 0) & (seen.score.failed | (seen.points != self._own(worker).points).any())
+
+    def _adopt(self, worker: Worker, key: Array) -> Worker:
+        return _with_inner(
+            worker, self.algorithm.inject(worker.task, worker.species.inner, repeat(self._own(worker), 1))
+        )
+
+    def _finish(self, worker: Worker, key: Array) -> Worker:
+        if self.whole.noisy:
+            # The best sample is only the luckiest.
+            own = self.algorithm.recommend(worker.task, worker.species.inner)
+            context = Population(worker.species.placed(own.points[None], worker.context.points)[0], own.score)
+            worker = worker.replace(context=select(worker.spent > 0, context, worker.context))
+        return worker.replace(
+            species=worker.species.replace(seen=select(worker.spent > 0, self._own(worker), worker.species.seen))
+        )
+
+
+def _with_inner(worker: Worker, inner: Any) -> Worker:
+    return worker.replace(species=worker.species.replace(inner=inner))
+
+
+def random_member(algorithm: Algorithm, task: Task, species: Species, key: Array) -> Array:
+    population = algorithm.population(task, species.inner)
+    return take(population.points, random.integers(key, (), rows(population)))
