@@ -2,6 +2,7 @@
 
 import math
 
+from memejax.coevolution.cooperative import Cooperative
 from memejax.composites.portfolio import Portfolio
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm, Task
@@ -18,6 +19,8 @@ from memejax.programs.pipe import PIPE
 
 # Above this dimension a dense matrix costs more time than it saves evaluations.
 _DENSE_CMAES = 64
+# From this dimension on, finding the groups of variables is worth a second compilation.
+_LARGE = 500
 
 
 def default_budget(task: Task) -> int:
@@ -25,7 +28,7 @@ def default_budget(task: Task) -> int:
 
 
 def default_algorithm(task: Task, budget: int) -> Algorithm:
-    """One algorithm of one shape, so that a second call has nothing left to compile however far it gets."""
+    """Its shapes do not depend on how far a run gets, so that a second call has nothing left to compile."""
     size = task.domain.size
     diagonal = size > _DENSE_CMAES
     if task.domain.structures:
@@ -36,6 +39,10 @@ def default_algorithm(task: Task, budget: int) -> Algorithm:
         return GA(population) if task.domain.has_unordered else CMAES(population, diagonal=diagonal)
     if task.domain.has_unordered:
         return Memetic(GA())
+    if size >= _LARGE and not (task.constrained or task.residuals or task.domain.has_integer):
+        cooperative = Cooperative()
+        if cooperative.prelude(task, budget) is not None:
+            return cooperative
     wide = GrowingCMAES(diagonal=diagonal)
     if task.constrained:
         return Portfolio((Restarts(DE()), wide))

@@ -13,10 +13,8 @@ from memejax.coevolution.emergence import Emergence
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_one_of, require_size
 from memejax.core.spaces import Bits, Box
+from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.ga import GA
-from memejax.evolvers.hopping import Hopping
-from memejax.memetic.algorithm import Memetic
-from memejax.memetic.memes import BFGS
 
 
 class Testbed(NamedTuple):
@@ -114,38 +112,32 @@ def spiral_points() -> tuple[np.ndarray, np.ndarray]:
 
 def cascade(x: dict[str, Any], points: Any) -> Array:
     """A cascade network's output. Each living tanh unit sees the bias, the inputs and all earlier units."""
-    units = len(x["alive"])
-    signals = jnp.zeros((3 + units, len(points))).at[0].set(1).at[1:3].set(points.T / 2)
-
-    def add_unit(signals: Array, unit: tuple[Array, ...]) -> tuple[Array, None]:
-        number, weights, alive = unit
-        return signals.at[3 + number].set(alive * jnp.tanh(weights @ signals[:-1])), None
-
-    return x["output"] @ lax.scan(add_unit, signals, (np.arange(units), x["units"], x["alive"]))[0]
+    signals = [1.0, *(points.T / 2)]
+    for weights, alive in zip(x["units"], x["alive"], strict=True):
+        unit = alive * jnp.tanh(sum(weights[index] * signal for index, signal in enumerate(signals)))
+        # The barrier keeps XLA from computing a unit again for each later one.
+        signals.append(lax.optimization_barrier(unit))
+    return sum(x["output"][index] * signal for index, signal in enumerate(signals))
 
 
 def two_spirals(capacity: int = 20) -> Testbed:
     """A species for the output weights, and one for each hidden unit, which is born on stagnation.
 
-    The loss is the cross-entropy, and 0 once every point is right.
+    The loss is the cross-entropy, and 0 once every point is right. It also pulls the output weights of unborn units
+    to 0.2. With a larger one a newborn could only do harm, and with none it could not be told from any other.
     """
     points, classes = spiral_points()
-    sees = np.arange(capacity + 2)[None] < 3 + np.arange(capacity)[:, None]
-    space = {
-        "output": Box(-20, 20, shape=3 + capacity),
-        "units": Box(-20.0 * sees, 20.0 * sees),
-        "alive": Bits(capacity),
-    }
+    reach = 20.0 * (np.arange(capacity + 2)[None] < 3 + np.arange(capacity)[:, None])
+    space = {"output": Box(-20, 20, shape=3 + capacity), "units": Box(-reach, reach), "alive": Bits(capacity)}
 
     def loss(x: dict[str, Any]) -> Array:
-        margins = classes * cascade(x, points)
-        return jnp.where((margins > 0).all(), 0, jax.nn.softplus(-margins).sum())
+        margins, unborn = classes * cascade(x, points), (1 - x["alive"]) * (x["output"][3:] - 0.2) ** 2
+        return jnp.where((margins > 0).all(), 0, jax.nn.softplus(-margins).sum() + unborn.sum())
 
-    emergence = Emergence(start=1, window=3, gain=1.0, least_contribution=0.5)
+    emergence = Emergence(window=1, gain=5.0, least_contribution=0.01)
     groups = ["output", *(("units", row) for row in range(capacity))]
-    return Testbed(
-        space, loss, Cooperative(Memetic(Hopping(), [BFGS()]), groups, schedule="turns", emergence=emergence)
-    )
+    algorithm = Cooperative(CMAES(16, sigma=0.1), groups, turn=2000, fair_share=0.1, emergence=emergence)
+    return Testbed(space, loss, algorithm)
 
 
 def forager(rules: int = 6, episodes: int = 16, moves: int = 40) -> Testbed:
