@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -45,3 +47,25 @@ def test_the_prototype_has_a_band_for_each_node_split_by_its_probabilities():
     heights = [np.ptp(band.get_paths()[0].vertices[:, 1]) for band in axes.collections]
     np.testing.assert_allclose(heights, 0.9 * shares[0].ravel())
     assert [label.get_text() for label in axes.get_yticklabels()] == ["root", "root.0", "root.1"]
+
+
+def test_each_life_of_a_species_is_a_bar():
+    alive = np.array([[1, 0], [1, 1], [1, 0], [1, 1]], bool)
+    bars = mj.plot.species(history({"alive": alive}), Figure().add_subplot()).patches
+    assert [(bar.get_center()[1], bar.get_x(), bar.get_width()) for bar in bars] == [
+        (0, 0, 40),
+        (1, 10, 10),
+        (1, 30, 10),
+    ]
+
+
+def test_groups_are_blocks_and_lone_variables_the_diagonal():
+    result = types.SimpleNamespace(algorithm=mj.Cooperative(groups=[[0, 3], [1, 2]], separable=1))
+    shown = mj.plot.groups(result, Figure().add_subplot()).images[0].get_array()
+    np.testing.assert_array_equal(shown, [[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+
+
+def test_the_spirals_regions_follow_the_network():
+    x = {"units": np.zeros((1, 3)), "alive": np.zeros(1), "output": np.array([0, 1.0, 0, 0])}
+    shown = mj.plot.spirals(x, Figure().add_subplot()).images[0].get_array()
+    assert shown[:, 125:].all() and not shown[:, :125].any()

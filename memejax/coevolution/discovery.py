@@ -10,10 +10,9 @@ from jax import Array, lax
 
 from memejax.core.algorithm import Algorithm, Population, Task
 from memejax.core.outcome import worst
-from memejax.core.plan import Loop, Needs, Plan, Reply, Request, Tick
+from memejax.core.plan import Needs, Plan, Reply, Request, Tick
 from memejax.core.pytree import Struct, repeat, select, static, take
 
-_TICKS = 64
 # The labels of a variable that is in no group yet, and of one that interacts with none.
 OPEN, LONE = -1, -2
 
@@ -47,8 +46,7 @@ class Discovery(Algorithm):
         def tell(state: DiscoveryState, request: Request, reply: Reply, key: Array) -> DiscoveryState:
             return self.tell(task, state, request, reply, key).replace(spent=state.spent + reply.heard.sum())
 
-        tick = Tick(lambda state, key: self.ask(task, state, key), tell, self.needs)
-        return (Loop(lambda state: (state.spent == 0) | ~self.converged(task, state), (tick,), _TICKS),)
+        return (Tick(lambda state, key: self.ask(task, state, key), tell, self.needs),)
 
     def converged(self, task: Task, state: DiscoveryState) -> Array:
         return (state.labels != OPEN).all() | (state.spent >= self.most_evaluations)

@@ -27,24 +27,25 @@ def grow(
     """
     programs, most = roots.shape[1], grammar.max_arity
 
-    def visit(carry: tuple[Array, Array], node: tuple[Array, Array]) -> tuple[tuple, tuple]:
-        (stack, owed), (left, own) = carry, node
-        context = stack[0]
-        symbol = jnp.where(owed > 0, choose(context, grammar.count_up_to(left - owed), own), EMPTY)
+    def visit(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        place, stack, owed, nodes = carry
+        context, fitting = stack[0], grammar.count_up_to(grammar.max_nodes - place - owed)
+        symbol = jnp.where(owed > 0, choose(context, fitting, lax.dynamic_index_in_dim(fuel, place, 0, False)), EMPTY)
         # The barrier keeps XLA from choosing again in each kernel that reads the choice.
         symbol = lax.optimization_barrier(symbol)
         arity, children = grammar.arity(symbol), [descend(context, symbol, index)[None] for index in range(most)]
         after = jnp.roll(stack, -1, axis=0)
         for count in range(1, most + 1):
-            after = jnp.where(
-                arity[None] == count, jnp.concatenate([*children[:count], stack[1:]])[: len(stack)], after
-            )
-        return (after, owed + arity - (owed > 0)), (symbol, context)
+            pushed = jnp.concatenate([*children[:count], stack[1:]])[: len(stack)]
+            after = jnp.where(arity[None] == count, pushed, after)
+        nodes = lax.dynamic_update_index_in_dim(nodes, jnp.stack([symbol, context]), place, 0)
+        return place + 1, after, owed + arity - (owed > 0), nodes
 
     stack = jnp.pad(roots, ((0, grammar.stack_size - grammar.outputs), (0, 0)))
-    left = jnp.arange(grammar.max_nodes, 0, -1, dtype=jnp.int32)
-    symbols, contexts = lax.scan(visit, (stack, jnp.full(programs, grammar.outputs, jnp.int32)), (left, fuel))[1]
-    return symbols.T, contexts.T
+    blank = jnp.broadcast_to(jnp.array([[EMPTY], [0]], jnp.int32), (grammar.max_nodes, 2, programs))
+    start: tuple[Array, ...] = jnp.int32(0), stack, jnp.full(programs, grammar.outputs, jnp.int32), blank
+    nodes = lax.while_loop(lambda carry: (carry[0] < grammar.max_nodes) & carry[2].any(), visit, start)[-1]
+    return nodes[:, 0].T, nodes[:, 1].T
 
 
 def random_constants(grammar: Grammar, key: Array, shape: tuple[int, ...]) -> Array:

@@ -76,9 +76,9 @@ class PIPE(Algorithm):
 
     def __post_init__(self) -> None:
         require_size("population_size", self.population_size)
-        require_range("learning_rate", self.learning_rate, 1e-6, 0.999)
+        require_range("learning_rate", self.learning_rate, 1e-4, 0.999)
         require_range("epsilon", self.epsilon, 1e-30, 1e30)
-        require_range("step_share", self.step_share, 1e-3, 1)
+        require_range("step_share", self.step_share, 1e-2, 1)
         require_range("leaf_share", self.leaf_share, 1e-3, 1 - 1e-3)
         for name in ("elitist_rate", "mutation_size", "constant_threshold"):
             require_range(name, getattr(self, name), 0, 1)

@@ -15,7 +15,7 @@ from memejax.programs.growth import grow, random_constants
 from memejax.programs.program import Program
 
 MOST_PROBABILITIES = 2**24
-_PASS_BITS = 30
+_PASS_BITS = 24
 
 
 def level_sizes(grammar: Grammar, rows: int = 1) -> list[int]:

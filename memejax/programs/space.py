@@ -131,17 +131,16 @@ class Programs(Grammar, Structure):
         return self.sample(key, count).values
 
     def vary(self, key: Array, parents: Array, mates: Array | None, crossover_rate: Any, mutation_rate: Any) -> Array:
-        """Subtree crossover, then subtree mutation, which is crossover with a random program."""
-        children, keys = self.unravel(parents), random.split(key, 5)
-
-        def crossed(donors: Program, rate: Any, chance_key: Array, key: Array) -> Program:
-            changed = jax.vmap(trees.crossover)(random.split(key, len(parents)), children, donors)
-            return select(random.uniform(chance_key, (len(parents),)) < rate, changed, children)
-
+        """Subtree mutation, which is crossover with a random program; or else subtree crossover, or else a copy."""
+        count, (donor_key, chance_key, cut_key) = len(parents), random.split(key, 3)
+        programs, chances = self.unravel(parents), random.uniform(chance_key, (2, count))
+        donors = random_programs(self, donor_key, count, min(self.max_depth, _MUTATION_DEPTH))
+        changes = chances[0] < mutation_rate
         if mates is not None:
-            children = crossed(self.unravel(mates), crossover_rate, keys[0], keys[1])
-        donors = random_programs(self, keys[2], len(parents), min(self.max_depth, _MUTATION_DEPTH))
-        return crossed(donors, mutation_rate, keys[3], keys[4]).values
+            donors, changes = select(changes, donors, self.unravel(mates)), changes | (chances[1] < crossover_rate)
+        return select(
+            changes, jax.vmap(trees.crossover)(random.split(cut_key, count), programs, donors), programs
+        ).values
 
     def complexity(self, values: Array) -> Array:
         return self.unravel(values).size

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.pytree import Struct, select, take
@@ -19,23 +19,30 @@ _INNER_SHARE = 0.9
 
 
 class Anatomy(Struct):
-    """For each node: where its subtree ends, how far it is from its root, and how far from its deepest leaf."""
+    """For each node, where its subtree ends and how far it is from its deepest leaf."""
 
     ends: Array
-    depths: Array
     heights: Array
 
     @classmethod
     def of(cls, program: Program) -> "Anatomy":
-        places = _places(program)
-        own, other = places[:, None], places[None]
-        change = program.grammar.arity(program.symbols) - 1
-        # How many arguments are owed after each node. A subtree ends where one fewer is owed than before it.
-        owed = jnp.where(other <= own, change[None], 0).sum(axis=1, dtype=jnp.int32)
-        ends = jnp.where((other >= own) & (owed[None] < (owed - change)[:, None]), other + 1, len(places)).min(axis=1)
-        depths = ((other < own) & (own < ends[None])).sum(axis=1, dtype=jnp.int32)
-        deepest = jnp.where((other >= own) & (other < ends[:, None]), depths[None], 0).max(axis=1)
-        return cls(ends, depths, deepest - depths)
+        grammar, last = program.grammar, program.grammar.max_nodes - 1
+        arities = grammar.arity(jnp.asarray(program.symbols))
+
+        def visit(step: Array, table: Array) -> Array:
+            node = last - step
+            end, height = node + 1, jnp.int32(0)
+            for index in range(grammar.max_arity):
+                # Each argument begins where the one before it ends.
+                following, below = take(table, jnp.minimum(end, last))
+                end, height = select(index < arities[node], (following, jnp.maximum(height, below + 1)), (end, height))
+            return lax.dynamic_update_index_in_dim(table, lax.optimization_barrier(jnp.stack([end, height])), node, 0)
+
+        return cls(*lax.fori_loop(jnp.int32(0), jnp.int32(last + 1), visit, jnp.zeros((last + 1, 2), jnp.int32)).T)
+
+    def depth(self, node: Array) -> Array:
+        """How many subtrees hold a node, other than its own."""
+        return ((np.arange(len(self.ends)) < node) & (self.ends > node)).sum(dtype=jnp.int32)
 
 
 def _places(program: Program) -> Array:
@@ -71,7 +78,7 @@ def crossover(key: Array, program: Program, donor: Program) -> Program:
     grammar, own, other = program.grammar, Anatomy.of(program), Anatomy.of(donor)
     cut_key, gift_key = random.split(key)
     cut = _crossover_point(cut_key, program, jnp.ones(grammar.max_nodes, bool))
-    end, depth = take((own.ends, own.depths), cut)
+    end, depth = take(own.ends, cut), own.depth(cut)
     room = grammar.max_nodes - program.size + end - cut
     fits = (other.ends - _places(donor) <= room) & (depth + other.heights <= grammar.max_depth)
     gift = _crossover_point(gift_key, donor, fits)
@@ -113,7 +120,7 @@ def edit(key: Array, program: Program, anatomy: Anatomy, kind: Array) -> Program
 
     leaves, symbols = grammar.count_up_to(0), len(grammar.arities)
     node = between(shares[0], 0, size)
-    old, end, depth, height = take((program.symbols, anatomy.ends, anatomy.depths, anatomy.heights), node)
+    (old, end, height), depth = take((program.symbols, anatomy.ends, anatomy.heights), node), anatomy.depth(node)
     function = between(shares[1], leaves, symbols)
     arity = grammar.arity(function)
     slot, choice = between(shares[2], 0, arity), shares[3]
