@@ -19,7 +19,7 @@ FUNCTIONS = {
 
 
 def random_programs(space, count, seed=0):
-    """Sizes are uniform in [13, 31]. Each function is as likely as any other, and a quarter of the leaves are constants."""
+    """Sizes are uniform in [13, 31]. Functions are equally likely, and a quarter of the leaves are constants."""
     rng = np.random.default_rng(seed)
     unary, binary = (np.flatnonzero(space.arities == arity) for arity in (1, 2))
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -77,6 +78,7 @@ class Cooperative(Algorithm):
             require_one_of("groups", groups, _NAMED_GROUPS)
         elif isinstance(groups, int):
             raise TypeError(f"groups must be a list of groups, not {groups}; for random ones, set group_size")
+        groups = None if groups is None else frozen(groups)
         require_one_of("collaboration", collaboration, ("best", "best_and_random"))
         require_one_of("schedule", schedule, ("gain", "turns", "together"))
         require_one_of("refresh", refresh, ("shift", "evaluate"))
@@ -96,7 +98,7 @@ class Cooperative(Algorithm):
             turn, fair_share, regroup_after, emergence, collaboration != "best", schedule == "together", refresh
         )
         self._set(algorithms=tuple(distinct.values()), rules=rules, assignment=assignment)
-        self._set(groups=None if groups is None else frozen(groups), group_size=group_size, separable=separable)
+        self._set(groups=groups, group_size=group_size, separable=separable)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some of its stored fields changed."""
@@ -150,6 +152,10 @@ class Cooperative(Algorithm):
         return repeat(state.context, 1)
 
     def inject(self, task: Task, state: EcosystemState, newcomers: Population, slots: Array | None = None) -> Any:
+        if (emergence := self.rules.emergence) is not None:
+            # Only the ecosystem itself decides which species live.
+            living = jax.vmap(lambda point: emergence.living(task, point))(newcomers.points)
+            newcomers = newcomers.only((living == emergence.living(task, state.context.points)[None]).all(axis=1))
         context = state.context.or_better(task.domain, newcomers.best(task.domain))
         return state.replace(context=context, unmeasured=state.unmeasured & context.score.failed)
 

@@ -88,9 +88,7 @@ class Ecosystem:
         if self.rules.emergence is None:
             return jnp.ones(self.count, bool)
         living = self.rules.emergence.living(self.task, state.context.points)
-        alive = jnp.pad(living, (self.count - len(living), 0), constant_values=True)
-        # An x0 or a migrant may have none alive, and a step must still evaluate something.
-        return alive.at[0].set(alive[0] | ~alive.any())
+        return jnp.pad(living, (self.count - len(living), 0), constant_values=True)
 
     def plan(self) -> Plan:
         def next_turn(state: EcosystemState, key: Array) -> EcosystemState:
@@ -102,7 +100,7 @@ class Ecosystem:
         kinds = range(len(self.kinds))
         if self.rules.together:
             return (self._measure(), *(step for index in kinds for step in self._together(index)), *self._end_round())
-        turn = (Update(next_turn), *map(self._alone, kinds))
+        turn: Plan = (Update(next_turn), *(self._alone(index) for index in kinds))
         most = max(1, _VARIABLES_TIMES_TURNS // self.task.domain.size)
         turns = Loop(lambda state: ~round_is_over(state), turn, most)
         return self._measure(), turns, Loop(round_is_over, self._end_round())

@@ -36,7 +36,7 @@ class Emergence(Struct):
 
     Args:
         mask: The key of those bits. They belong to no group, and stand for the last groups; any others always live.
-        start: How many of those species live at first. An `x0` says so itself.
+        start: How many of those species live at first.
         window: The ecosystem has stagnated when this many rounds have together gained less than `gain`.
         gain: In the objective's units.
         least_contribution: A species that contributes less dies.
@@ -69,7 +69,7 @@ class Emergence(Struct):
     def living(self, task: Task, point: Array) -> Array:
         return task.domain.decode(point)[self.bits(task)] > 0
 
-    def masked(self, task: Task, point: Array, living: Array) -> Array:
+    def masked(self, task: Task, point: Array, living: Any) -> Array:
         bits = self.bits(task)
         return point.at[bits].set(living / task.domain.unit[bits])
 

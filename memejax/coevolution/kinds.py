@@ -89,7 +89,7 @@ def _suited(task: Task, role: str) -> Algorithm:
     if domain.structures or domain.has_unordered or not domain.has_real:
         return Restarts(GA())
     if task.noisy:
-        return CMAES(32, diagonal=domain.size > _MOST_FOR_CMAES)
+        return CMAES(128, diagonal=domain.size > _MOST_FOR_CMAES)
     if task.constrained or domain.has_integer:
         return Restarts(DE())
     selector = Roulette(trial=0.1, retrial=0.03)

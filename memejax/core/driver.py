@@ -168,7 +168,7 @@ def generation_plan(algorithm: Algorithm, problem: Problem) -> Plan:
 def open_tick(problem: Problem, tick: Tick, state: State, key: Array) -> tuple[Request, Any, Array]:
     """The first half of a tick: the request, its flat values, and the lanes that the budget allows."""
     request = tick.ask(state, random.split(key, 3)[0])
-    values = repeat(problem.start, 1) if isinstance(tick, StartTick) else problem.domain.decode(request.points)
+    values: Any = repeat(problem.start, 1) if isinstance(tick, StartTick) else problem.domain.decode(request.points)
     heard = state.ledger.affordable(request.live, rows(request.points))
     return request, values if request.live is None else problem.domain.idled(values, heard), heard
 

@@ -112,7 +112,7 @@ def focus_on(field: str, plan: Plan) -> Plan:
 
 
 def depending_on(build: Callable[[Any], Plan], like: Plan) -> Plan:
-    """A plan that `build` makes from the state, such as for a task that the state holds. Its shape is that of `like`."""
+    """A plan that `build` makes from the state, such as for a task that it holds. Its shape is that of `like`."""
 
     def lift(index: int, step: Tick | Update | Loop) -> Tick | Update | Loop:
         def own(state: Any) -> Any:

@@ -20,6 +20,8 @@ _STRETCH_SECONDS = 0.1
 # With no limit given, the search stops after this share of the default budget without a relative gain of this size.
 _STALL_SHARE = {True: 0.2, False: 0.05}
 _STALL_GAIN = 1e-8
+# The most of a time limit that a prelude may take.
+_PRELUDE_SHARE = 0.3
 
 
 class Search:
@@ -90,12 +92,13 @@ class Search:
                 if self.prelude is None and np.allclose(standing, reviewed, rtol=_STALL_GAIN, atol=0):
                     return f"converged: no gain in the last {self.stall:,} evaluations"
                 review_at, reviewed = spent + self.stall, standing
-            if stretch.milestones.converged[-1] and self.prelude is not None:
+            ended = stretch.milestones.converged[-1]
+            if self.prelude is not None and (ended or runner.seconds > _PRELUDE_SHARE * self.max_time):
                 self.algorithm = self._first_stage(self.chosen.informed(self.prelude, runner.snapshot()[0].search))
                 runner.restart(self.algorithm, from_x0=True)
                 self.prelude, generations, stage_start = None, 1, spent
                 review_at, reviewed = spent + self.stall, (math.nan, math.nan)
-            elif stretch.milestones.converged[-1]:
+            elif ended:
                 if self.stops_itself and not self.restarts:
                     return "converged"
                 self.algorithm, stage_start = self.stages.send(spent - stage_start), spent

@@ -37,7 +37,7 @@ def program(program: Program, ax: Axes | None = None) -> Axes:
         return column
 
     leaves = lambda number: (f"{number:.4g}", "#fff2cc", ()), lambda name: (name, "#d9ead3", ())
-    for root in program.each(lambda *own: fold(*own, *leaves, apply)):
+    for root in fold(program.grammar, np.asarray(program.symbols), np.asarray(program.constants), *leaves, apply):
         draw(root, 0)
     axes.autoscale_view()
     axes.set_axis_off()

@@ -20,8 +20,6 @@ from memejax.evolvers.ga import GA
 class Testbed(NamedTuple):
     """A space, a loss, the `Cooperative` that the source runs on it, and the `rival` with one population."""
 
-    __test__ = False
-
     space: Any
     loss: Callable[[Any], Array]
     algorithm: Cooperative
@@ -112,12 +110,12 @@ def spiral_points() -> tuple[np.ndarray, np.ndarray]:
 
 def cascade(x: dict[str, Any], points: Any) -> Array:
     """A cascade network's output. Each living tanh unit sees the bias, the inputs and all earlier units."""
-    signals = [1.0, *(points.T / 2)]
+    signals: list[Any] = [1.0, *(points.T / 2)]
     for weights, alive in zip(x["units"], x["alive"], strict=True):
         unit = alive * jnp.tanh(sum(weights[index] * signal for index, signal in enumerate(signals)))
         # The barrier keeps XLA from computing a unit again for each later one.
         signals.append(lax.optimization_barrier(unit))
-    return sum(x["output"][index] * signal for index, signal in enumerate(signals))
+    return jnp.asarray(sum(x["output"][index] * signal for index, signal in enumerate(signals)))
 
 
 def two_spirals(capacity: int = 20) -> Testbed:
@@ -154,7 +152,7 @@ def forager(rules: int = 6, episodes: int = 16, moves: int = 40) -> Testbed:
     def loss(x: dict[str, Any]) -> Array:
         table = jnp.concatenate([x["first"], x["second"]])
 
-        def move(pose: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        def move(pose: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Any]:
             place, heading = pose
             to_food, to_hazard = (food - place) / heading, (hazard - place) / heading
             senses = jnp.stack(

@@ -102,7 +102,7 @@ def _batch_evaluate(arrays: tuple[Array, ...], axes: tuple[Any, ...], grammar: G
         outputs = evaluate(grammar, arrays[0], arrays[1], inputs.reshape(*inputs.shape[:2], -1))
         return outputs.reshape(*outputs.shape[:2], *inputs.shape[2:]), 2
     folded, count = _into_programs(arrays, axes)
-    outputs = evaluate(grammar, *folded)
+    outputs = evaluate(grammar, folded[0], folded[1], folded[2])
     return outputs.reshape(count, -1, *outputs.shape[1:]), 0
 
 

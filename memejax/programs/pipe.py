@@ -90,8 +90,7 @@ class PIPE(Algorithm):
     @classmethod
     def literal(cls, **settings: Any) -> Self:
         """The published settings, without restarts, and any `settings` on top."""
-        published = {"population_size": 10, "learning_rate": 0.01, "leaf_share": 0.8, "patience": math.inf}
-        return cls(**(published | {"elitist_rate": 0.01, "mutation_rate": 0.4} | settings))
+        return cls(10, learning_rate=0.01, mutation_rate=0.4, leaf_share=0.8, patience=math.inf).replace(**settings)
 
     def init(self, task: Task, key: Array, start: Array) -> PIPEState:
         prototype = Prototype.new(_space_of(task), key, self.leaf_share, self.dependent)

@@ -130,7 +130,7 @@ def edit(key: Array, program: Program, anatomy: Anatomy, kind: Array) -> Program
     kept_end, kept_height = take((anatomy.ends, anatomy.heights), kept)
 
     # An edit is some new nodes, a span of old ones, and more new ones; with how deep that is.
-    shapes = {
+    shapes: dict[str, Any] = {
         "wrap": (1 + slot, node, end, arity - 1 - slot, jnp.where(arity > 0, height + 1, 0)),
         "kept": (0, kept, kept_end, 0, kept_height),
         "new": (1 + arity, node, node, 0, jnp.minimum(arity, 1)),

@@ -119,8 +119,8 @@ def test_noise_and_constraints():
     def noisy(x, key):
         return bowl(x) + jax.random.normal(key)
 
-    result = mj.minimize(noisy, BOX, algorithm=mj.Cooperative(groups=GROUPS), noisy=True, max_evals=40_000)
-    assert bowl(result.x) < 0.3
+    settings = {"algorithm": mj.Cooperative(groups=GROUPS), "noisy": True, "max_evals": 40_000}
+    assert np.median([bowl(mj.minimize(noisy, BOX, seed=seed, **settings).x) for seed in range(5)]) < 0.3
     limited = mj.minimize(
         lambda x: mj.Outcome(x @ x, constraints=1 - x), BOX, algorithm=mj.Cooperative(groups=GROUPS), max_evals=40_000
     )

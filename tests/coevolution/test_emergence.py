@@ -42,6 +42,12 @@ def test_a_full_ecosystem_goes_on_searching():
     assert state.best.value == pytest.approx(20 / 3, abs=1e-3)
 
 
+def test_a_python_objective_starts_with_one_species_too():
+    algorithm, space = ecosystem(8)
+    result = mj.minimize(lambda x: float(x["posts"] @ x["alive"]), space, algorithm=algorithm, jit=False, max_evals=200)
+    assert result.history.details["alive"][0].tolist() == [True] + [False] * 7
+
+
 def test_the_mask_must_be_bits_of_the_space():
     with pytest.raises(ValueError, match=r"'alive': mj\.Bits"):
         mj.init(ecosystem(2)[0], mj.Problem(None, {"posts": (0, 1), "alive": (0, 1)}), 0)

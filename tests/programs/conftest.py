@@ -11,7 +11,8 @@ def _test(holds):
 NUMPY = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power, "neg": np.negative},
     **{"inv": np.reciprocal, "cube": lambda a: a**3, "min": np.minimum, "max": np.maximum},
-    **{name: getattr(np, name) for name in "square sqrt cbrt exp log sin cos tan asin acos atan tanh abs".split()},
+    **{name: getattr(np, name) for name in ("square", "sqrt", "cbrt", "exp", "log", "abs")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "tanh")},
     **{"lt": _test(np.less), "le": _test(np.less_equal), "gt": _test(np.greater), "ge": _test(np.greater_equal)},
     **{"eq": _test(np.equal), "not": _test(lambda a: ~(a > 0)), "xor": _test(lambda a, b: (a > 0) ^ (b > 0))},
     **{"and": _test(lambda a, b: np.minimum(a, b) > 0), "or": _test(lambda a, b: np.maximum(a, b) > 0)},

@@ -185,7 +185,8 @@ assert "shard_map" in str(jax.make_jaxpr(mapped)(programs))
 alone = [space.evaluate(program, X) for program in programs]
 np.testing.assert_array_equal(mapped(programs), alone)
 np.testing.assert_array_equal(space.evaluate(programs, jax.device_put(X, jax.devices()[1])), alone)
-result = mj.minimize(lambda p: ((space.evaluate(p, X) - X[:, 0] * X[:, 1]) ** 2).mean(), space, algorithm=mj.PIPE(128), target=1e-9)
+error = lambda program: ((space.evaluate(program, X) - X[:, 0] * X[:, 1]) ** 2).mean()
+result = mj.minimize(error, space, algorithm=mj.PIPE(128), target=1e-9)
 assert result.success
 """
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ)

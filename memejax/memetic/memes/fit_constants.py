@@ -21,7 +21,7 @@ from memejax.programs.grammar import CONSTANT
 
 
 class FitConstantsState(Struct):
-    """The point that it began from, the coordinates of its constants (then the domain's size), and the search on those."""
+    """The first point, the `places` of its constants, padded with the domain's size, and the search on those."""
 
     point: Array
     places: Array

@@ -13,6 +13,7 @@ from memejax.core.pytree import Struct, select, static, take
 from memejax.memetic.meme import Feedback
 from memejax.memetic.memes.moves import unknown
 from memejax.memetic.memes.on_programs import ProgramMeme
+from memejax.programs import Program
 from memejax.programs.trees import Anatomy, argument_of, folded, hoisted
 
 
@@ -61,7 +62,7 @@ class Simplify(ProgramMeme):
         anatomy, ends = Anatomy.of(program), jnp.cumsum(cuts, dtype=jnp.int32)
         probe = 0.5 + random.uniform(key, (len(space.variables),))
 
-        def cut(number: Array) -> Array:
+        def cut(number: Array) -> Program:
             node = jnp.minimum((ends <= number).sum(dtype=jnp.int32), program.size - 1)
             index = number - take(ends - cuts, node)
             shorter = hoisted(program, anatomy, node, argument_of(anatomy, space.max_arity, node, index))
