@@ -38,7 +38,8 @@ class Cooperative(Algorithm):
         collaboration: "best", or "best_and_random", which also tries random partners and takes the better score.
         schedule: "gain" gives more turns to the species that gain more. "turns" keeps them in order. "together"
             evaluates all species of a kind in one batch, and then tries their best parts combined.
-        turn: A turn is as many generations as reach this many evaluations. None is 100 and 20 for each variable.
+        turn: A turn is as many generations as reach this many evaluations. None is 100 and 20 for each variable,
+            or one generation with "together".
         refresh: What a species does with its stored scores when its partners have changed: "shift" them with the
             collaboration's, or "evaluate" them again.
         emergence: An `Emergence`, to have species born and die.
@@ -79,6 +80,8 @@ class Cooperative(Algorithm):
         elif isinstance(groups, int):
             raise TypeError(f"groups must be a list of groups, not {groups}; for random ones, set group_size")
         groups = None if groups is None else frozen(groups)
+        if groups == "discover" and isinstance(algorithm, Sequence):
+            raise ValueError("a list of algorithms needs groups that are known beforehand")
         require_one_of("collaboration", collaboration, ("best", "best_and_random"))
         require_one_of("schedule", schedule, ("gain", "turns", "together"))
         require_one_of("refresh", refresh, ("shift", "evaluate"))
@@ -114,11 +117,11 @@ class Cooperative(Algorithm):
             return None
         most = _DISCOVERY_SHARE * budget if self.groups is None else np.inf
         if task.gradients and not domain.has_discrete and not task.constrained:
-            return GradientGrouping(most)
+            return GradientGrouping(most) if most > 4 * domain.size.bit_length() else None
         return RDG3(most) if most >= _RDG3_COST * domain.size else None
 
     def informed(self, prelude: Any, state: Any) -> Self:
-        linked, packs = prelude.groups(state, self.group_size)
+        linked, packs = prelude.found(state, self.group_size)
         return self.replace(groups=frozen(linked + packs), separable=len(packs))
 
     def _ecosystem(self, task: Task) -> Ecosystem:

@@ -51,7 +51,7 @@ class Discovery(Algorithm):
     def converged(self, task: Task, state: DiscoveryState) -> Array:
         return (state.labels != OPEN).all() | (state.spent >= self.most_evaluations)
 
-    def groups(self, state: DiscoveryState, pack: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def found(self, state: DiscoveryState, pack: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The groups that interact, and the lone variables in packs. Those that were not reached count as one group."""
         labels = np.asarray(state.labels)
         order = np.argsort(labels, kind="stable")
@@ -79,7 +79,7 @@ class Halving(Struct):
 
     Attributes:
         spans: A stack of `depth` ranges of their ranks that are still to be tested. It is empty between passes.
-        corners: The scores at the lower corner, and there with the group at its upper bounds; as [2, measures].
+        corners: The scores at the lower corner, and there with the group raised; as [2, measures].
     """
 
     spans: Array
@@ -91,8 +91,8 @@ class Halving(Struct):
 class RDG3(Discovery):
     """Recursive differential grouping (Sun, Li, Ernst and Omidvar 2019), which needs only values.
 
-    Two sets interact if the effect of moving one from its lower to its upper bounds changes, by more than rounding,
-    when the other moves to mid-range. The other set is halved down to single variables, which join the first.
+    Two sets interact if the effect of moving one from its lower to near its upper bounds changes, by more than
+    rounding, when the other moves to mid-range. The other set is halved down to single variables, which join the first.
 
     Args:
         most: A group is closed at this size, which cuts chains of overlapping groups.
@@ -113,7 +113,9 @@ class RDG3(Discovery):
         tested = others & (span[0] < ranks) & (ranks <= span[1])
         # Mid-range would round to the lower bound of a bit.
         moved = jnp.where(task.domain.discrete, high, (low + high) / 2)
-        corners = jnp.stack([low, jnp.where(state.group, high, low)])
+        # Short of the upper bound, since in a symmetric box an even function is the same at both.
+        raised = jnp.where(task.domain.discrete, high, low + 0.9 * (high - low))
+        corners = jnp.stack([low, jnp.where(state.group, raised, low)])
         points = jnp.concatenate([corners, jnp.where(tested[None], moved[None], corners)])
         return Request(points, jnp.stack([state.spent == 0, own.depth == 0, True, True]), (span, tested))
 

@@ -1,6 +1,5 @@
 """The plan of a step of cooperative coevolution: turns, then at the end of a round regrouping, deaths and births."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,8 +17,9 @@ from memejax.core.outcome import worst
 from memejax.core.plan import Batch, Loop, Plan, Reply, Request, Tick, Update, batched, focus
 from memejax.core.pytree import Struct, columns, repeat, select, static, take
 
-# A step takes a round of turns, or fewer where there are so many variables that it would keep the host waiting.
-_VARIABLES_TIMES_TURNS = 20_000
+# A step ends with its round, or with the generation that reaches this many evaluations, so that the host is not kept
+# waiting. The next one goes on with the same turn.
+_STEP_EVALUATIONS = 256
 
 
 class Rules(Struct):
@@ -40,6 +40,7 @@ class EcosystemState(Struct):
     Attributes:
         context: The best collaboration. It is `unmeasured` at first, and after a birth or a death.
         rounds: How many have ended since the groups were drawn.
+        in_turn: The current species has begun its turn. `spent` counts the evaluations of turns in this step.
     """
 
     context: Population
@@ -49,6 +50,8 @@ class EcosystemState(Struct):
     rota: Rota
     rounds: Array
     census: Census | None
+    in_turn: Array
+    spent: Array
 
 
 def _with_entry(entries: tuple[Any, ...], index: int, entry: Any) -> tuple[Any, ...]:
@@ -60,8 +63,10 @@ class Ecosystem:
         self.task, self.kinds, self.rules, self.regroups = task, kinds, rules, regroups
         self.count = sum(len(kind.members) for kind in kinds)
 
-    def _turn_plan(self, kind: Kind) -> Plan:
-        return Turn(self.task, kind.algorithm, self.rules.refresh).plan(kind.task(self.task, kind.indices[0]))
+    def _turn(self, index: int) -> tuple[Turn, Task]:
+        """A kind's turn, and a task of the right shape for it."""
+        kind = self.kinds[index]
+        return Turn(self.task, kind.algorithm, self.rules.refresh), kind.task(self.task, kind.indices[0])
 
     def _born(self, kind: Kind, indices: Array, context: Array, key: Array) -> Species:
         return Species.born(kind.algorithm, kind.task(self.task, indices), indices, context, key)
@@ -76,12 +81,12 @@ class Ecosystem:
     def init(self, key: Array, start: Array) -> EcosystemState:
         emergence, census = self.rules.emergence, None
         if emergence is not None:
-            start = emergence.masked(self.task, start, np.arange(len(emergence.bits(self.task))) < emergence.start)
-            census = emergence.begin(self.task)
+            start, census = emergence.first_point(self.task, start), emergence.begin(self.task)
         keys = random.split(key, len(self.kinds))
         species = tuple(self._all_born(kind, start, own) for kind, own in zip(self.kinds, keys, strict=True))
         context = Population(start, self.task.unheard())
-        state = EcosystemState(context, jnp.bool(True), species, (), Rota.start(self.count), jnp.int32(0), census)
+        rota, zero = Rota.start(self.count), jnp.int32(0)
+        state = EcosystemState(context, jnp.bool(True), species, (), rota, zero, census, jnp.bool(False), zero)
         return state.replace(workers=tuple(self._hire(index, state, key) for index in range(len(self.kinds))))
 
     def _alive(self, state: EcosystemState) -> Array:
@@ -100,10 +105,11 @@ class Ecosystem:
         kinds = range(len(self.kinds))
         if self.rules.together:
             return (self._measure(), *(step for index in kinds for step in self._together(index)), *self._end_round())
-        turn: Plan = (Update(next_turn), *(self._alone(index) for index in kinds))
-        most = max(1, _VARIABLES_TIMES_TURNS // self.task.domain.size)
-        turns = Loop(lambda state: ~round_is_over(state), turn, most)
-        return self._measure(), turns, Loop(round_is_over, self._end_round())
+        choose = Loop(lambda state: ~state.in_turn, (Update(next_turn),))
+        generation: Plan = (choose, *(self._alone(index) for index in kinds))
+        turns = Loop(lambda state: ~round_is_over(state) & (state.spent < _STEP_EVALUATIONS), generation, 2**20)
+        begin = Update(lambda state, key: state.replace(spent=jnp.int32(0)))
+        return begin, self._measure(), turns, Loop(round_is_over, self._end_round())
 
     def _measure(self) -> Loop:
         def tell(state: EcosystemState, request: Request, reply: Reply, key: Array) -> EcosystemState:
@@ -133,24 +139,22 @@ class Ecosystem:
         kind, stranger = self.kinds[index], self._stranger(state, key) if self.rules.strangers else None
 
         def worker(species: Species, alive: Array) -> Worker:
-            variables = (species.indices < self.task.domain.size).sum()
-            length = jnp.asarray(100 + 20 * variables if self.rules.turn is None else self.rules.turn, jnp.int32)
-            return Worker(
-                species, kind.task(self.task, species.indices), state.context, stranger, length * alive, jnp.int32(0)
-            )
+            usual = 1 if self.rules.together else 100 + 20 * (species.indices < self.task.domain.size).sum()
+            allowance = jnp.asarray(usual if self.rules.turn is None else self.rules.turn, jnp.int32) * alive
+            task, context = kind.task(self.task, species.indices), state.context
+            return Worker(species, task, context, context.score, stranger, allowance, jnp.int32(0))
 
-        if self.rules.together:
-            return Batch.of(
-                jax.vmap(worker)(state.species[index], self._alive(state)[kind.members]), self._turn_plan(kind)
-            )
-        return worker(take(state.species[index], self._row(index, state.rota.current)), jnp.bool(True))
+        if not self.rules.together:
+            return worker(take(state.species[index], self._row(index, state.rota.current)), jnp.bool(True))
+        workers = jax.vmap(worker)(state.species[index], self._alive(state)[kind.members])
+        return Batch.of(workers, Turn.in_full(*self._turn(index)))
 
-    def _work(self, index: int, lift: Callable[[Plan], Plan]) -> Plan:
-        def put(state: EcosystemState, worker: Any) -> EcosystemState:
-            return state.replace(workers=_with_entry(state.workers, index, worker))
+    def _hiring(self, index: int) -> Update:
+        def hire(state: EcosystemState, key: Array) -> EcosystemState:
+            workers = _with_entry(state.workers, index, self._hire(index, state, key))
+            return state.replace(workers=workers, in_turn=jnp.bool(True))
 
-        hire = Update(lambda state, key: put(state, self._hire(index, state, key)))
-        return hire, *focus(lift(self._turn_plan(self.kinds[index])), lambda state: state.workers[index], put)
+        return Update(hire)
 
     def _with_species(self, state: EcosystemState, index: int, number: Array, species: Species) -> EcosystemState:
         row = self._row(index, number)
@@ -162,14 +166,28 @@ class Ecosystem:
         return state.replace(species=_with_entry(state.species, index, rows))
 
     def _alone(self, index: int) -> Loop:
+        """One generation of the current species, if it is of this kind, with the start or the end of its turn."""
+
+        def get(state: EcosystemState) -> Worker:
+            return state.workers[index].replace(context=state.context)
+
+        def put(state: EcosystemState, worker: Worker) -> EcosystemState:
+            spent = state.spent + worker.spent - state.workers[index].spent
+            return state.replace(workers=_with_entry(state.workers, index, worker), context=worker.context, spent=spent)
+
         def dismiss(state: EcosystemState, key: Array) -> EcosystemState:
             worker = state.workers[index]
-            rota = state.rota.after(state.context.score, worker.context.score, worker.spent, self.rules.fair_share)
-            return self._with_species(state, index, rota.current, worker.species).replace(
-                context=worker.context, rota=rota
-            )
+            rota = state.rota.after(worker.began, state.context.score, worker.spent, self.rules.fair_share)
+            state = self._with_species(state, index, rota.current, worker.species)
+            return state.replace(rota=rota, in_turn=jnp.bool(False))
 
-        work = (*self._work(index, lambda plan: plan), Update(dismiss))
+        turn, like = self._turn(index)
+        opening = Loop(lambda state: ~state.in_turn, (self._hiring(index), *focus(turn.opening(), get, put)))
+        closing = Loop(
+            lambda state: state.in_turn & (get(state).spent >= get(state).allowance),
+            (*focus(turn.closing(), get, put), Update(dismiss)),
+        )
+        work = (opening, *focus(turn.generation(like), get, put), closing)
         return Loop(lambda state: (self.kinds[index].members == state.rota.current).any(), work)
 
     def _together(self, index: int) -> Plan:
@@ -183,7 +201,11 @@ class Ecosystem:
             context = combined if self.task.noisy else combined.or_better(self.task.domain, workers.context.best())
             return state.replace(context=context, species=_with_entry(state.species, index, workers.species))
 
-        return *self._work(index, batched), Tick(ask, tell)
+        def put(state: EcosystemState, batch: Batch) -> EcosystemState:
+            return state.replace(workers=_with_entry(state.workers, index, batch))
+
+        turns = focus(batched(Turn.in_full(*self._turn(index))), lambda state: state.workers[index], put)
+        return self._hiring(index), *turns, Tick(ask, tell)
 
     def _end_round(self) -> Plan:
         emergence = self.rules.emergence

@@ -12,17 +12,19 @@ from memejax.core.algorithm import Task
 from memejax.core.checks import require_range, require_size
 from memejax.core.layout import UNORDERED
 from memejax.core.outcome import Score
-from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.core.pytree import Struct, concatenate, repeat, static, take
 
 
 class Census(Struct):
     """`recent` is the best collaboration's score after each recent round, newest first.
 
     Attributes:
+        rounds: How many have ended since the last stagnation.
         culling: The ecosystem has stagnated, and its weakest species is to be judged. A `birth` follows that.
     """
 
     recent: Score
+    rounds: Array
     culling: Array
     birth: Array
 
@@ -36,7 +38,7 @@ class Emergence(Struct):
 
     Args:
         mask: The key of those bits. They belong to no group, and stand for the last groups; any others always live.
-        start: How many of those species live at first.
+        start: How many of those species live at first, unless an `x0` has some alive.
         window: The ecosystem has stagnated when this many rounds have together gained less than `gain`.
         gain: In the objective's units.
         least_contribution: A species that contributes less dies.
@@ -73,15 +75,20 @@ class Emergence(Struct):
         bits = self.bits(task)
         return point.at[bits].set(living / task.domain.unit[bits])
 
+    def first_point(self, task: Task, start: Array) -> Array:
+        given = self.living(task, start)
+        usual = np.arange(len(given)) < self.start
+        return self.masked(task, start, jnp.where(task.has_x0 & given.any(), given, usual))
+
     def begin(self, task: Task) -> Census:
-        return Census(task.unheard(self.window), jnp.bool(False), jnp.bool(False))
+        return Census(task.unheard(self.window), jnp.int32(0), jnp.bool(False), jnp.bool(False))
 
     def review(self, task: Task, census: Census, score: Score) -> Census:
         """The census after a round. Stagnation clears its history."""
-        oldest = take(census.recent, -1)
-        stagnant = ~oldest.failed & (score.gain_over(oldest) < self.gain)
+        stagnant = (census.rounds >= self.window) & (score.gain_over(take(census.recent, -1)) < self.gain)
         recent = take(concatenate(repeat(score, 1), census.recent), slice(-1))
-        return Census(select(stagnant, task.unheard(self.window), recent), stagnant, stagnant)
+        # While the collaboration fails, nothing shows what any species contributes.
+        return Census(recent, jnp.where(stagnant, 0, census.rounds + 1), stagnant & ~score.failed, stagnant)
 
     def survivors(self, living: Array, contributions: Array, fewest: int) -> Array:
         """Only the weakest dies at a time, since two species that duplicate each other both seem to add nothing."""

@@ -42,15 +42,17 @@ class Worker(Struct):
 
     Attributes:
         context: The best collaboration: every species' representative, and their score.
+        began: That score when the turn began.
         stranger: A random individual of each species, or None.
-        left: The evaluations that are left of the turn, and `spent` those that it has taken.
+        allowance: The turn is over when it has `spent` this many evaluations. It is 0 for a dead species.
     """
 
     species: Species
     task: Task
     context: Population
+    began: Score
     stranger: Array | None
-    left: Array
+    allowance: Array
     spent: Array
 
 
@@ -61,19 +63,24 @@ class Turn(NamedTuple):
     algorithm: Algorithm
     refresh: str
 
-    def plan(self, like: Task) -> Plan:
+    def opening(self) -> Plan:
+        """Catch up with what the other species have done."""
+        again = self._collaborating((Tick(self._ask_again, self._hear_again),))
+        renew = Loop(self._is_stale, again if self.refresh == "evaluate" else (Update(self._shift),))
+        return *(() if self.whole.noisy else (renew,)), Loop(self._is_displaced, (Update(self._adopt),))
+
+    def generation(self, like: Task) -> Plan:
         def own_plan(task: Task) -> Plan:
             return focus(self.algorithm.plan(task), lambda worker: worker.species.inner, _with_inner)
 
-        generation = depending_on(lambda worker: own_plan(worker.task), own_plan(like))
-        searching = Loop(lambda worker: worker.spent < worker.left, self._collaborating(generation), _MOST_GENERATIONS)
-        renew = (
-            self._collaborating((Tick(self._ask_again, self._hear_again),))
-            if self.refresh == "evaluate"
-            else (Update(self._shift),)
-        )
-        renewing = () if self.whole.noisy else (Loop(self._is_stale, renew),)
-        return (*renewing, Loop(self._is_displaced, (Update(self._adopt),)), searching, Update(self._finish))
+        return self._collaborating(depending_on(lambda worker: own_plan(worker.task), own_plan(like)))
+
+    def closing(self) -> Plan:
+        return (Update(self._finish),)
+
+    def in_full(self, like: Task) -> Plan:
+        searching = Loop(lambda worker: worker.spent < worker.allowance, self.generation(like), _MOST_GENERATIONS)
+        return *self.opening(), searching, *self.closing()
 
     def _collaborating(self, plan: Plan) -> Plan:
         def lift(step: Tick | Update | Loop) -> Tick | Update | Loop:
@@ -110,7 +117,7 @@ class Turn(NamedTuple):
 
     def _is_stale(self, worker: Worker) -> Array:
         seen, now = worker.species.seen.score, worker.context.score
-        return (worker.left > 0) & ~seen.failed & (seen.beats(now) | now.beats(seen))
+        return (worker.allowance > 0) & ~seen.failed & (seen.beats(now) | now.beats(seen))
 
     def _rescored(self, worker: Worker, score: Score) -> Worker:
         return _with_inner(worker, self.algorithm.rescore(worker.task, worker.species.inner, score))
@@ -129,7 +136,7 @@ class Turn(NamedTuple):
         return Request(population.points, ~population.score.failed)
 
     def _hear_again(self, worker: Worker, request: Request, reply: Reply, key: Array) -> Worker:
-        return self._rescored(worker, reply.score).replace(left=worker.left + worker.spent)
+        return self._rescored(worker, reply.score).replace(allowance=worker.allowance + worker.spent)
 
     def _own(self, worker: Worker) -> Population:
         return worker.context.replace(points=columns(worker.context.points, worker.species.indices))
@@ -137,7 +144,7 @@ class Turn(NamedTuple):
     def _is_displaced(self, worker: Worker) -> Array:
         """Its representative is news to it: it is new, or a migrant or a random collaboration has taken the lead."""
         seen = worker.species.seen
-        return (worker.left > 0) & (seen.score.failed | (seen.points != self._own(worker).points).any())
+        return (worker.allowance > 0) & (seen.score.failed | (seen.points != self._own(worker).points).any())
 
     def _adopt(self, worker: Worker, key: Array) -> Worker:
         return _with_inner(

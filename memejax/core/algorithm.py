@@ -31,6 +31,7 @@ class Task(Struct):
     gradients: bool = static(default=False)
     jacobians: bool = static(default=False)
     layout: Layout | None = static(default=None)
+    has_x0: bool = static(default=False)
 
     def unheard(self, *shape: int) -> Score:
         """The score of points that have not been evaluated. It loses to every other."""

@@ -52,6 +52,7 @@ class Problem(Struct):
     signature: Any = static()
     maximize: bool = static()
     noisy: bool = static()
+    has_x0: bool = static()
     batch_size: int | None = static()
 
     def __init__(
@@ -84,7 +85,7 @@ class Problem(Struct):
         domain, start, inputs = jax.device_put((domain, start, inputs))
         self._set(domain=domain, start=start, inputs=inputs, layout=layout, objective=objective, modes=modes)
         self._set(signature=(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)))
-        self._set(maximize=bool(maximize), noisy=bool(noisy), batch_size=batch_size)
+        self._set(maximize=bool(maximize), noisy=bool(noisy), batch_size=batch_size, has_x0=x0 is not None)
 
     def replace(self, **changes: Any) -> NoReturn:
         raise TypeError("a Problem holds a trace of its objective; build a new one, which compiles nothing")
@@ -111,6 +112,7 @@ class Problem(Struct):
             gradients=self.modes.gradient is not None,
             jacobians=self.modes.jacobian is not None,
             layout=self.layout,
+            has_x0=self.has_x0,
         )
 
     def evaluate(self, values: Array, key: Array, needs: Needs = "value") -> Evaluation:

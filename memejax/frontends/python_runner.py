@@ -119,8 +119,10 @@ class PythonRunner:
         self._first: Outcome | None = outcome
         # The aux stays on the host, where it can be anything. The device holds the number of its call.
         returns = outcome.replace(aux=0.0)
+        given = self.problem.has_x0 and self._calls == 0
         with _float64():
             self.problem = self._build(x0=self.problem.layout.to_python(values), returns=returns)
+        self.problem._set(has_x0=given)
         self._shapes = jax.tree.map(np.shape, vars(returns.replace(aux=None)))
         self._all_failed = True
         self._auxes: dict[float, Any] = {}

@@ -33,7 +33,7 @@ def groups(result: Result, ax: Axes | None = None) -> Axes:
     algorithm: Any = result.algorithm
     found = getattr(algorithm, "groups", None)
     if not isinstance(found, tuple) or not all(isinstance(variable, int) for group in found for variable in group):
-        raise ValueError("this run has no groups of indices; its algorithm must be mj.Cooperative")
+        raise ValueError("this run discovered no groups: that takes mj.Cooperative, and the budget to finish discovery")
     sizes = [len(group) for group in found]
     labels = np.repeat(np.arange(len(sizes)), sizes)[:: -(-sum(sizes) // _MOST_CELLS)]
     linked = (labels[:, None] == labels[None]) & (labels < len(sizes) - algorithm.separable)[None]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from memejax.programs.primitives import BUILT_IN, Primitive
+from memejax.programs.primitives import Primitive
 
 EMPTY = -1
 CONSTANT = 0
@@ -51,7 +51,7 @@ class Grammar:
     @property
     def is_plain(self) -> bool:
         """Whether all functions are built in, and so are only arithmetic."""
-        return all(BUILT_IN.get(function.name) == function for function in self.functions)
+        return all(function.is_built_in for function in self.functions)
 
     @property
     def first_drawn(self) -> int:

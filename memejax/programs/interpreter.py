@@ -117,6 +117,9 @@ def _batch_linearised(arrays: tuple[Array, ...], axes: tuple[Any, ...], **settin
 
 
 def _differentiate(primals: tuple[Array, ...], tangents: tuple[Any, ...], grammar: Grammar) -> tuple[Array, Array]:
+    for each in grammar.functions:
+        each.require_derivative()
+
     def change(along: Along, tangent: Array) -> Array:
         each = jnp.broadcast_to(tangent, (len(primals[0]), *tangent.shape[1:]))[:, None]
         return _linearised.bind(*primals, each, grammar=grammar, along=along, transposed=False)[:, 0]

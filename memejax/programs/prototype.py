@@ -127,9 +127,9 @@ class Prototype(Struct):
             return symbol
 
         symbols, rows = self._grow(choose, random.uniform(symbol_key, (grammar.max_nodes, count)))
-        if grammar.constants is None:
-            return Program(symbols, jnp.zeros(symbols.shape, float), grammar)
-        stored = jnp.where(self.probabilities[..., CONSTANT] > constant_threshold, self.constants[:, None], jnp.inf)
+        # With no random constants, one can only have been learned from a program that came from outside.
+        offers = (self.probabilities[..., CONSTANT] > constant_threshold) | (grammar.constants is None)
+        stored = jnp.where(offers, self.constants[:, None], jnp.inf)
         stored = take(stored.ravel(), rows)
         constants = jnp.where(stored < jnp.inf, stored, random_constants(grammar, constant_key, symbols.shape))
         return Program(symbols, jnp.where(symbols == CONSTANT, constants, 0), grammar)

@@ -103,7 +103,9 @@ class Programs(Grammar, Structure):
             )
         placed = [each for each in jax.tree.leaves((self._own(programs), X)) if not is_traced(each)]
         pinned = any(isinstance(each, jax.Array) and each.committed and len(each.devices()) == 1 for each in placed)
-        return _evaluate(programs, X, pinned)
+        functions = tuple(each.traced(jnp.result_type(programs.constants, X)) for each in self.functions)
+        grammar = Grammar(self.variables, functions, self.max_depth, self.max_nodes, self.outputs, self.constants)
+        return _evaluate(programs.replace(grammar=grammar), X, pinned)
 
     def _own(self, programs: Program) -> Program:
         if not isinstance(programs, Program):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from memejax.programs.grammar import CONSTANT, EMPTY, Grammar
-from memejax.programs.primitives import BUILT_IN, Primitive
+from memejax.programs.primitives import Primitive
 
 # How tightly each operator binds, as in Python.
 BINDING = {"<": 1, "<=": 1, ">": 1, ">=": 1, "==": 1, "+": 2, "-": 2, "*": 3, "/": 3, "**": 5}
@@ -86,7 +86,7 @@ def to_sympy(grammar: Grammar, symbols: np.ndarray, constants: np.ndarray) -> An
         try:
             result = sympy.sympify((primitive.sympy or sympy.Function(primitive.name))(*parts), strict=True)
         except (TypeError, ValueError, ZeroDivisionError):
-            if primitive not in BUILT_IN.values():
+            if not primitive.is_built_in:
                 raise
             return sympy.nan  # SymPy refuses to compare what it can prove is not real
         if not result.is_number:

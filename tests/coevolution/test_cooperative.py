@@ -32,7 +32,7 @@ SETTINGS = {
 def test_it_converges_and_its_collaboration_is_the_best_point(name):
     algorithm, problem = mj.Cooperative(**SETTINGS[name]), mj.Problem(bowl, BOX)
     start = mj.init(algorithm, problem, 0)
-    state, history = mj.run(algorithm, problem, start, 100)
+    state, history = mj.run(algorithm, problem, start, 200)
     np.testing.assert_allclose(state.best.x, CENTRE, atol=5e-3)
     assert state.search.context.score.value == state.best.value == history.best[-1]
     assert bowl(problem.domain.decode(state.search.context.points)) == pytest.approx(
@@ -68,17 +68,24 @@ def test_a_random_collaboration_has_the_same_individual_and_other_partners():
 
 
 def test_the_species_that_gains_gets_most_turns_and_none_is_starved():
-    size, algorithm = 2**15, mj.Cooperative(mj.Hopping(2), np.arange(2**15).reshape(4, -1), turn=8, fair_share=0.2)
-    problem = mj.Problem(lambda x: jnp.sum(x[size // 2 : size // 2 + 2000] ** 2), mj.Box(-1, 1, shape=size), grad=False)
+    algorithm = mj.Cooperative(mj.Hopping(256), np.arange(400).reshape(4, -1), turn=1, fair_share=0.2)
+    problem = mj.Problem(lambda x: jnp.sum(x[200:300] ** 2), mj.Box(-1, 1, shape=400), grad=False)
     turns = np.bincount(mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 120)[1].details["species"])
     assert turns[2] > 80
     assert turns.min() >= 5
 
 
+def test_a_step_is_short_however_long_a_turn_is():
+    algorithm, problem = mj.Cooperative(mj.Hopping(10), GROUPS, turn=1000, schedule="turns"), mj.Problem(bowl, BOX)
+    _, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 11)
+    assert np.diff(history.evaluations).tolist() == [260] * 10
+    assert history.details["species"].tolist() == [0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2]
+
+
 def test_random_groups_change_and_always_cover_the_variables():
     algorithm, problem = mj.Cooperative(mj.Hopping(), group_size=2, regroup_after=1), mj.Problem(bowl, BOX)
     state, drawn = mj.init(algorithm, problem, 0), set()
-    for _ in range(10):
+    for _ in range(20):
         state, _ = mj.step(algorithm, problem, state)
         indices = np.asarray(state.search.species[0].indices)
         assert sorted(indices.ravel()) == [0, 1, 2, 3, 4, 5]
@@ -97,7 +104,7 @@ def test_the_code_does_not_grow_with_the_species_and_runs_under_vmap_and_islands
 
     assert lines(400) == pytest.approx(lines(40), rel=0.02)
     algorithm, problem = mj.Islands(mj.Cooperative(mj.Hopping(), GROUPS), count=2, interval=5), mj.Problem(bowl, BOX)
-    values = jax.vmap(lambda key: mj.run(algorithm, problem, mj.init(algorithm, problem, key), 30)[0].best.value)
+    values = jax.vmap(lambda key: mj.run(algorithm, problem, mj.init(algorithm, problem, key), 60)[0].best.value)
     assert values(jax.random.split(jax.random.key(0), 2)).max() < 1e-3
 
 

@@ -23,7 +23,7 @@ def components(weights):
 
 def found(method, fun, *args, space=BOX):
     result = mj.minimize(fun, space, args=args, algorithm=method)
-    groups, packs = method.groups(result.state.search, 5)
+    groups, packs = method.found(result.state.search, 5)
     assert all(len(pack) <= 5 for pack in packs)
     return sorted(group.tolist() for group in groups), [int(each) for pack in packs for each in pack], result.nfev
 
@@ -45,6 +45,13 @@ def test_rdg3_cuts_a_chain_and_gradients_see_a_faint_group(x64):
     chain = np.eye(SIZE, k=1)
     assert found(RDG3(most=8), linked, chain)[0] == np.arange(SIZE).reshape(3, 8).tolist()
     assert found(GradientGrouping(), lambda x: 1e20 * x[0] * x[1] + 1e-20 * x[2] * x[3])[0] == [[0, 1], [2, 3]]
+
+
+def test_rdg3_sees_even_interactions_in_a_symmetric_box_and_in_float32():
+    def fun(x):
+        return sum(mj.problems.rosenbrock(block) for block in x.reshape(4, 6))
+
+    assert found(RDG3(), fun, space=mj.Box(-5, 5, shape=24))[0] == np.arange(24).reshape(4, 6).tolist()
 
 
 def test_constraints_link_variables_and_a_failure_is_not_taken_for_separability(x64):

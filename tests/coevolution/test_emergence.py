@@ -21,7 +21,7 @@ def ecosystem(capacity, **settings):
 def lives(capacity, sites, **settings):
     algorithm, space = ecosystem(capacity, **settings)
     problem = mj.Problem(covering, space, args=(np.array(sites, float),))
-    state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 120)
+    state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 300)
     return np.asarray(history.details["alive"]).sum(axis=1), state, np.asarray(history.evaluations)
 
 
@@ -46,6 +46,18 @@ def test_a_python_objective_starts_with_one_species_too():
     algorithm, space = ecosystem(8)
     result = mj.minimize(lambda x: float(x["posts"] @ x["alive"]), space, algorithm=algorithm, jit=False, max_evals=200)
     assert result.history.details["alive"][0].tolist() == [True] + [False] * 7
+
+
+@pytest.mark.parametrize("x0", [None, {"posts": [8, 42, 1, 1], "alive": [1, 1, 0, 0]}])
+def test_species_are_born_while_every_value_fails_and_an_x0_keeps_its_own(x0):
+    def fun(x):
+        distance = covering(x, np.array([5.0, 45.0]))
+        return jnp.where(distance < 19, distance, jnp.inf)
+
+    algorithm, space = ecosystem(4)
+    result = mj.minimize(fun, space, x0=x0, algorithm=algorithm, max_evals=10_000)
+    assert result.history.details["alive"][0].sum() == (1 if x0 is None else 2)
+    assert result.fun < 1e-2
 
 
 def test_the_mask_must_be_bits_of_the_space():

@@ -153,6 +153,21 @@ def test_an_undefined_branch_that_is_not_taken_leaves_gradients_finite():
     assert gradient[gradient != 0].tolist() == [1.5]
 
 
+def test_a_primitive_that_reads_a_changed_global_gives_the_new_answer():
+    factor = np.array([2.0])
+    space = mj.Programs(1, [mj.Primitive("scaled", 1, lambda a: (factor * a)[0])])
+    assert space.evaluate(space.parse("scaled(x0)"), [3.0]) == 6
+    factor = np.array([5.0])
+    assert space.evaluate(space.parse("scaled(x0)"), [3.0]) == 15
+
+
+def test_a_primitive_with_no_derivative_leaves_the_problem_without_gradients():
+    halve = mj.Primitive("halve", 1, lambda a: jax.lax.while_loop(lambda b: b > 1, lambda b: b / 2, a))
+    for own, has_gradients in [(halve, False), (OWN[1], True)]:
+        space = mj.Programs(1, [own])
+        assert mj.Problem(lambda one, space=space: space.evaluate(one, [3.0]), space).task.gradients == has_gradients
+
+
 def loss(space, X, symbols, constants):
     return jnp.mean(space.evaluate(mj.Program(symbols, constants, space), X) ** 2)
 

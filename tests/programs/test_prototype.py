@@ -99,6 +99,13 @@ def test_a_node_offers_its_constant_only_above_the_threshold():
         assert (abs(roots) <= 2).all()
 
 
+def test_without_random_constants_a_taught_one_keeps_its_value():
+    space = mj.Programs(1, ["mul"], constants=None)
+    prototype = Prototype.new(space, KEY)
+    programs = prototype.toward(prototype.path(space.parse("x0 * 2.5")), 0.1, 0.01).sample(KEY, 100)
+    assert set(programs.constants[programs.symbols == 0].tolist()) == {2.5}
+
+
 def test_mutation_hits_the_programs_nodes_at_the_published_rate():
     prototype = Prototype.new(SPACE, KEY)
     path = prototype.path(SPACE.parse("sin(x) + x"))
