@@ -66,7 +66,7 @@ def grouping(options):
 
 
 def speed(options):
-    """Both search in random or given groups of 100 with CMA-ES, since PyPop7 discovers none; then ours by default."""
+    """Both with their defaults. PyPop7 gets the function in NumPy, and a shorter run."""
     from pypop7.optimizers.cc.cocma import COCMA
 
     budget = options.max_evals or 100_000
@@ -78,8 +78,8 @@ def speed(options):
         result = mj.minimize(fun, box, algorithm=mj.Cooperative(), max_evals=3 * budget, grad=False, progress=False)
         problem = {"fitness_function": function, "ndim_problem": function.size}
         problem |= {"lower_boundary": box.lower, "upper_boundary": box.upper}
-        settings = {"max_function_evaluations": budget // 5, "seed_rng": 0, "ndim_subproblem": 100, "verbose": False}
-        peer = COCMA(problem, settings | {"sigma": 0.4 * function.bound}).optimize()
+        settings = {"max_function_evaluations": budget // 5, "seed_rng": 0, "verbose": False}
+        peer = COCMA(problem, settings).optimize()
         points = np.random.default_rng(0).uniform(-function.bound, function.bound, (64, 16, function.size))
         [(_, alone)] = race(
             functools.partial(jax.jit(lambda points, fun=fun: jax.lax.map(jax.vmap(fun), points)), points)
