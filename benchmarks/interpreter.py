@@ -4,6 +4,7 @@ Rates are live nodes times rows a second. `--devices 2` configures two CPU devic
 """
 
 import argparse
+import functools
 
 import jax
 import numpy as np
@@ -37,6 +38,18 @@ def random_programs(space, count, seed=0):
     return mj.Program(symbols, np.where(symbols == 0, rng.uniform(0.1, 2, symbols.shape), 0).astype(np.float32), space)
 
 
+def reusing_evaluator(space, programs, X):
+    """Writes over its last result, as Operon does here and as a search does from one generation to the next."""
+    evaluate = jax.jit(lambda old, *inputs: space.evaluate(*inputs), donate_argnums=0, keep_unused=True)
+    held = []
+
+    def again():
+        held.append(evaluate(held.pop() if held else space.evaluate(programs, X), programs, X))
+        return held[0]
+
+    return again
+
+
 def operon_evaluator(space, programs, X):
     import pyoperon
 
@@ -62,19 +75,20 @@ def main():
     options = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", options.devices)
     describe_machine()
-    print_header("Functions", "Rows", "memejax, 1e9/s", "Operon, 1e9/s", "Ratio", "Values that agree", "Compile, s")
+    rates = ("memejax, 1e9/s", "Operon, 1e9/s", "Ratio", "Ratio into fresh memory")
+    print_header("Functions", "Rows", *rates, "Values that agree", "Compile, s")
     for name, functions in FUNCTIONS.items():
         space = mj.Programs(VARIABLES, functions, max_depth=31)
         programs = random_programs(space, options.programs)
         for rows in options.rows:
             X = np.random.default_rng(1).uniform(-2, 2, (rows, VARIABLES)).astype(np.float32)
             on_device, work = jax.device_put((programs, X)), programs.size.sum() * rows / 1e9
-            calls = [lambda space=space, on_device=on_device: space.evaluate(*on_device)]
+            calls = [functools.partial(space.evaluate, *on_device), reusing_evaluator(space, *on_device)]
             calls += [] if options.no_peer else [operon_evaluator(space, programs, X)]
-            (compiling, ours), *peer = race(*calls, repeats=21)
+            (compiling, fresh), (_, ours), *peer = race(*calls, repeats=15)
             theirs = peer[0][1] if peer else np.nan
             agree = np.isclose(calls[0](), calls[-1](), rtol=1e-2, atol=1e-3, equal_nan=True).mean() if peer else np.nan
-            print_row(name, rows, work / ours, work / theirs, theirs / ours, f"{agree:.1%}", compiling)
+            print_row(name, rows, work / ours, work / theirs, theirs / ours, theirs / fresh, f"{agree:.1%}", compiling)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ relatively for exp and log, absolutely for sin and cos.
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +21,7 @@ _SINE = (2.6001708e-06, -0.00019807159, 0.008333035, -0.16666658, 1.0)
 # Each is a sum of pieces so short that their products with a whole number of periods are exact.
 _LOG_2 = (0.693359375, -2.1219444e-4)
 _PI = (3.140625, 9.675025939941406e-4, 1.5099580252808664e-7)
-_LARGEST_ANGLE = 25_000.0
+LARGEST_ANGLE = 25_000.0
 # Adding this rounds a float to a whole number, which is then in its low bits.
 _ROUNDER = 1.5 * 2**23
 
@@ -68,19 +69,29 @@ def _holds_large_angle(row: Array) -> Array:
         width = max(8, -(-len(sizes) // 16))
         starts = (min(start, len(sizes) - width) for start in range(0, len(sizes), width))
         sizes = lax.optimization_barrier(functools.reduce(lax.max, (sizes[start : start + width] for start in starts)))
-    return sizes.max() > size(np.float32(_LARGEST_ANGLE))
+    return sizes.max() > size(np.float32(LARGEST_ANGLE))
 
 
-def _wave(exact: Callable[[Array], Array], shift: float, row: Array) -> Array:
-    """`sin(row + shift * pi)`. A row with a large angle is left to `exact`."""
+def _wave(exact: Callable[[Array], Array], shift: float, row: Callable[[], Array], is_small: Any = False) -> Array:
+    """`sin(row() + shift * pi)`. A row with a large angle is left to `exact`, unless it is known to have none.
 
-    def quick(x: Array) -> Array:
+    The row is read anew in each branch, which spares a copy.
+    """
+
+    def quick() -> Array:
+        x = row()
         half_turns = lax.round(x * (1 / math.pi) + shift, lax.RoundingMethod.TO_NEAREST_EVEN)
         angle = _float(_bits(_remainder(x, half_turns - shift, _PI)) ^ (_bits(half_turns + _ROUNDER) << 31))
         return lax.clamp(np.float32(-1), angle * polynomial(_SINE, angle * angle), np.float32(1))
 
-    return lax.cond(_holds_large_angle(row), exact, quick, row)
+    large = lax.cond(is_small, lambda: jnp.bool(False), lambda: _holds_large_angle(row()))
+    return lax.cond(large, lambda: exact(row()), quick)
 
 
-sin = functools.partial(_wave, jnp.sin, 0.0)
-cos = functools.partial(_wave, jnp.cos, 0.5)
+# Each takes a function that reads the row, and whether its values are known to be at most `LARGEST_ANGLE`.
+QUICK: dict[str, Callable[..., Array]] = {
+    "exp": lambda row, is_small=False: exp(row()),
+    "log": lambda row, is_small=False: log(row()),
+    "sin": functools.partial(_wave, jnp.sin, 0.0),
+    "cos": functools.partial(_wave, jnp.cos, 0.5),
+}

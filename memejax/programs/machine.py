@@ -54,6 +54,7 @@ class Machine(NamedTuple):
 
     Attributes:
         serial: It is on a CPU and not under `vmap`, so its branches are real.
+        small: For each symbol, whether its values are known to be small enough for the quick sine.
     """
 
     grammar: Grammar
@@ -61,6 +62,7 @@ class Machine(NamedTuple):
     constants: Array
     program: Any
     serial: bool
+    small: Array | None = None
 
     def _entry(self, table: Array, node: Any) -> Array:
         index = (jnp.int32(self.program), jnp.int32(node))
@@ -117,7 +119,10 @@ class Machine(NamedTuple):
     def step(self, rows: Array, at: Position) -> tuple[Array, Position]:
         def apply(primitive: Primitive, like: Array, *operands: Array) -> Array:
             if self.serial and primitive.quick is not None and like.dtype == np.float32:
-                return primitive.quick(*operands)
+                # A function's first argument is the next node.
+                argument = self._entry(self.symbols, at.node + 1)
+                is_small = False if self.small is None else _at(self.small, argument)
+                return primitive.quick(lambda: self._value(rows, at.stack, at.level - 1), is_small)
             return _apply(primitive, like, *operands)
 
         return self._finish(rows, at, self._dispatch(rows, at, apply))

@@ -25,7 +25,7 @@ class Primitive:
         function: JAX code for one number from `arity` numbers.
         sympy: The same on SymPy expressions. If left out, it becomes an undefined SymPy function of that name.
         sign: For built-ins, the operator that it is written with.
-        quick: For built-ins, a faster form for a whole float32 row on a CPU.
+        quick: For built-ins, a faster form for a whole float32 row on a CPU, like those in `elementary.QUICK`.
     """
 
     name: str
@@ -148,7 +148,7 @@ _TABLE = (
     Primitive("sqrt", 1, jnp.sqrt, _sympy("sqrt")),
     Primitive("cbrt", 1, jnp.cbrt, lambda a: _sympy("sign")(a) * _sympy("cbrt")(abs(a))),
     *(
-        Primitive(name, 1, getattr(jnp, name), _sympy(name), quick=getattr(elementary, name))
+        Primitive(name, 1, getattr(jnp, name), _sympy(name), quick=elementary.QUICK[name])
         for name in ("exp", "log", "sin", "cos")
     ),
     *(Primitive(name, 1, getattr(jnp, name), _sympy(name)) for name in ("tan", "asin", "acos", "atan", "tanh")),
@@ -173,7 +173,7 @@ _TABLE = (
         1,
         lambda a: jnp.log(_magnitude(a)),
         lambda a: _unless_zero(a, 0, _sympy("log")(abs(a))),
-        quick=lambda a: elementary.log(_magnitude(a)),
+        quick=lambda row, is_small: elementary.log(_magnitude(row())),
     ),
     Primitive("psqrt", 1, lambda a: jnp.sqrt(jnp.abs(a)), lambda a: _sympy("sqrt")(abs(a))),
 )

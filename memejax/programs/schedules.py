@@ -11,11 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.scheduling_groups import xla_metadata_call
 
+from memejax.programs.elementary import LARGEST_ANGLE
 from memejax.programs.grammar import EMPTY, Grammar
 from memejax.programs.machine import Machine, Tape, blank_rows, chain, load
 
 # Rows of this many bytes stay in cache, and are long enough to hide the branches between them.
-_TILE_BYTES = 8192
+_TILE_BYTES = 12288
+_BOUNDED = ("sin", "cos", "log", "rlog", "tanh", "atan")
 
 
 def _as_one_function(grammar: Grammar, loop: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,6 +37,10 @@ def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: 
     tiles = -(-columns * inputs.dtype.itemsize // _TILE_BYTES)
     width, zero = min(columns, -(-columns // (32 * tiles)) * 32), jnp.int32(0)
 
+    bounded = [each.is_built_in and each.name in _BOUNDED for each in grammar.functions]
+    leaves = jnp.append(jnp.abs(constants).max(), jnp.abs(inputs).max(axis=(0, 2)))
+    small = jnp.append(leaves <= LARGEST_ANGLE, jnp.array(bounded))
+
     def sweep(tile: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         # The last tile overlaps the one before it, so that nothing is padded.
         column = jnp.minimum(tile * width, columns - width)
@@ -43,7 +49,7 @@ def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: 
             return load(rows, lax.dynamic_slice(inputs, (owner, zero, column), (1, variables, width))[0])
 
         def run(program: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            machine, (rows, outputs) = Machine(grammar, symbols, constants, program, serial=True), carry
+            machine, (rows, outputs) = Machine(grammar, symbols, constants, program, True, small), carry
             rows, end = _run_out(machine.step, loaded(rows, program) if owners > 1 else rows, machine.start())
             return rows, lax.dynamic_update_slice(outputs, machine.outputs(rows, end)[None], (program, zero, column))
 

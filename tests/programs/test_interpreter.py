@@ -56,7 +56,7 @@ def test_both_schedules_agree_with_numpy_on_random_programs(schedule, name, dtyp
         assert_agrees(np.asarray(got).mT, oracle, programs, X)
 
 
-@pytest.mark.parametrize("rows", [1, 2049, 5000])
+@pytest.mark.parametrize("rows", [1, 3073, 7000])
 def test_any_number_of_rows(rows, oracle):
     space, X = SPACES["default"], np.random.default_rng(0).uniform(0, 2, (rows, 3)).astype(np.float32)
     programs = sample(space, 200)[:30]
@@ -207,6 +207,17 @@ assert result.success
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ)
 
 
+def quickly(name, rows):
+    return jax.lax.map(lambda row: elementary.QUICK[name](lambda: row), rows)
+
+
+@pytest.mark.parametrize("formula", ["sin(x0)", "cos(1e20)", "sin(x0 * x1)"])
+def test_large_angles_are_exact_in_programs(formula, oracle):
+    space, X = mj.Programs(2), np.float32([[1e20, 2], [3, 1], [np.nan, 1]])
+    programs = space.parse([formula])
+    np.testing.assert_allclose(space.evaluate(programs, X), oracle.values(programs, X)[..., 0], atol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "cos"])
 @pytest.mark.parametrize("level", [0, 3])
 def test_the_quick_functions_are_accurate_over_all_floats(name, level):
@@ -214,9 +225,7 @@ def test_the_quick_functions_are_accurate_over_all_floats(name, level):
         np.arange(2**23, 0x7F800000, 2039, dtype=np.int32).view(np.float32), np.float32([0, np.inf, np.nan])
     )
     x = np.resize(np.concatenate([magnitudes, -magnitudes]), (2049, 1024))
-    run = jax.jit(
-        lambda x: jax.lax.map(getattr(elementary, name), x), compiler_options={"xla_backend_optimization_level": level}
-    )
+    run = jax.jit(lambda x: quickly(name, x), compiler_options={"xla_backend_optimization_level": level})
     with np.errstate(all="ignore"):
         wanted = getattr(np, name)(x.astype(float)).astype(np.float32)
     tolerance = {"atol": 3e-7, "rtol": 0} if name in ("sin", "cos") else {"atol": 3e-38, "rtol": 3e-7}
@@ -226,4 +235,4 @@ def test_the_quick_functions_are_accurate_over_all_floats(name, level):
 @pytest.mark.parametrize("rows", [1, 9, 130, 1000])
 def test_one_large_angle_anywhere_in_a_row_is_noticed(rows):
     x = np.where(np.eye(rows), 1e20, 1).astype(np.float32)
-    np.testing.assert_allclose(jax.lax.map(elementary.sin, x), np.sin(x.astype(float)), atol=3e-7)
+    np.testing.assert_allclose(quickly("sin", x), np.sin(x.astype(float)), atol=3e-7)
