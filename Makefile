@@ -1,6 +1,8 @@
 # Each target sets up what it needs in $(VENV). Only Python 3.11+, pip and make are required.
 PYTHON ?= python3
 VENV ?= .venv
+# Which tests to run. CI also runs the slow ones, with MARKS= on the newest Python.
+MARKS ?= not slow
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench clean
@@ -9,7 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/memejax demo
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "$(MARKS)"
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

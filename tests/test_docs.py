@@ -21,6 +21,7 @@ def examples(path):
 PAGES = [path for pattern in ("README.md", "docs/*.md", "notebooks/*.ipynb") for path in sorted(ROOT.glob(pattern))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [path for path in PAGES if examples(path)], ids=lambda path: path.name)
 def test_examples_run(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

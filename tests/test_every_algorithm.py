@@ -70,7 +70,13 @@ def recorded_run(fun, bounds, max_evals, **settings):
     return result, points
 
 
-@every_algorithm
+@pytest.mark.parametrize(
+    "build",
+    [
+        pytest.param(build, id=name, marks=[pytest.mark.slow] * ("Memetic" in name))
+        for name, build in ALGORITHMS.items()
+    ],
+)
 def test_hard_cases_with_a_python_objective(build):
     for name, (fun, bounds, optimum) in CASES.items():
         x0 = [10.1, 3.0] if name == "unbounded" else None

@@ -49,11 +49,6 @@ class Grammar:
         return min(self.outputs + self.max_depth * max(self.max_arity - 1, 0), self.max_nodes)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether all functions are built in, and so are only arithmetic."""
-        return all(function.is_built_in for function in self.functions)
-
-    @property
     def first_drawn(self) -> int:
         """Random programs hold only the symbols from this one on."""
         return CONSTANT + (self.constants is None)

@@ -17,6 +17,9 @@ from jax.experimental.scheduling_groups import xla_metadata_call
 from memejax.programs.grammar import CONSTANT, EMPTY, Grammar
 from memejax.programs.primitives import Primitive
 
+# Earlier versions compile only tiny loops as one function, and abort on a call inside one.
+_NESTS_CALLS = jax.__version_info__ >= (0, 12)
+
 
 def _at(array: Array, index: Any) -> Array:
     return lax.dynamic_index_in_dim(array, index, 0, keepdims=False, allow_negative_indices=False)
@@ -70,7 +73,8 @@ class Machine(NamedTuple):
 
     def _one_task(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """On a CPU, XLA compiles a loop as one function only if its body has at most eight tasks."""
-        return (xla_metadata_call(function, inlineable="false") if self.serial else function)(*arguments)
+        nests = self.serial and _NESTS_CALLS
+        return (xla_metadata_call(function, inlineable="false") if nests else function)(*arguments)
 
     def _push(self, at: Position) -> Position:
         return Position(at.node - 1, at.level + 1, _put(at.stack, at.level, at.node))

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.scheduling_groups import xla_metadata_call
 
 from memejax.programs.elementary import LARGEST_ANGLE
 from memejax.programs.grammar import EMPTY, Grammar
@@ -18,14 +17,6 @@ from memejax.programs.machine import Machine, Tape, blank_rows, chain, load
 # Rows of this many bytes stay in cache, and are long enough to hide the branches between them.
 _TILE_BYTES = 12288
 _BOUNDED = ("sin", "cos", "log", "rlog", "tanh", "atan")
-
-
-def _as_one_function(grammar: Grammar, loop: Callable[..., Any]) -> Callable[..., Any]:
-    """Ask XLA for that, rather than a kernel launch for each operation.
-
-    It cannot oblige with a sort or a library call, which a user's function may hold.
-    """
-    return xla_metadata_call(loop, xla_cpu_small_call="true", inlineable="false") if grammar.is_plain else loop
 
 
 def _run_out(step: Callable[..., tuple], *start: Any) -> tuple:
@@ -53,8 +44,7 @@ def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: 
             rows, end = _run_out(machine.step, loaded(rows, program) if owners > 1 else rows, machine.start())
             return rows, lax.dynamic_update_slice(outputs, machine.outputs(rows, end)[None], (program, zero, column))
 
-        run_all = _as_one_function(grammar, lambda *carry: lax.fori_loop(zero, jnp.int32(programs), run, carry))
-        return run_all(loaded(carry[0], zero), carry[1])
+        return lax.fori_loop(zero, jnp.int32(programs), run, (loaded(carry[0], zero), carry[1]))
 
     blank = blank_rows(grammar, width, inputs.dtype), jnp.zeros((programs, grammar.outputs, columns), inputs.dtype)
     return lax.fori_loop(zero, jnp.int32(tiles), sweep, blank)[1]
