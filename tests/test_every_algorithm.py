@@ -18,7 +18,7 @@ ALGORITHMS = {
     "Hopping": mj.Hopping,
     "Restarts": lambda: mj.Restarts(max_doublings=0),
     "Islands": mj.Islands,
-    "Cooperative": lambda: mj.Cooperative(mj.DE(), "each"),
+    "Cooperative": lambda: mj.Cooperative(mj.CMAES(), "each"),
     "Memetic": mj.Memetic,
     "Memetic(CMAES)": lambda: mj.Memetic(mj.CMAES(), [mj.memes.Coordinate()], learning="baldwinian"),
     "Islands(Memetic(DE))": lambda: mj.Islands(mj.Memetic(mj.DE(), [mj.memes.QuasiNewton()]), count=2),
