@@ -23,7 +23,11 @@ ALGORITHMS = {
     "Memetic(CMAES)": lambda: mj.Memetic(mj.CMAES(), [mj.memes.Coordinate()], learning="baldwinian"),
     "Islands(Memetic(DE))": lambda: mj.Islands(mj.Memetic(mj.DE(), [mj.memes.QuasiNewton()]), count=2),
 }
-every_algorithm = pytest.mark.parametrize("build", ALGORITHMS.values(), ids=ALGORITHMS)
+SLOW = ("Memetic", "Memetic(CMAES)", "Islands(Memetic(DE))", "Cooperative", "Restarts", "sep-CMA")
+every_algorithm = pytest.mark.parametrize(
+    "build",
+    [pytest.param(build, id=name, marks=[pytest.mark.slow] * (name in SLOW)) for name, build in ALGORITHMS.items()],
+)
 
 
 def bowl(x):
@@ -70,13 +74,7 @@ def recorded_run(fun, bounds, max_evals, **settings):
     return result, points
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        pytest.param(build, id=name, marks=[pytest.mark.slow] * ("Memetic" in name))
-        for name, build in ALGORITHMS.items()
-    ],
-)
+@every_algorithm
 def test_hard_cases_with_a_python_objective(build):
     for name, (fun, bounds, optimum) in CASES.items():
         x0 = [10.1, 3.0] if name == "unbounded" else None
