@@ -15,7 +15,7 @@ from memejax.core import random
 from memejax.core.algorithm import Population, Task
 from memejax.core.outcome import worst
 from memejax.core.plan import Batch, Loop, Plan, Reply, Request, Tick, Update, batched, focus
-from memejax.core.pytree import Struct, columns, repeat, select, static, take
+from memejax.core.pytree import Struct, columns, repeat, select, static, take, with_entry
 
 # A step ends with its round, or with the generation that reaches this many evaluations, so that the host is not kept
 # waiting. The next one goes on with the same turn.
@@ -52,10 +52,6 @@ class EcosystemState(Struct):
     census: Census | None
     in_turn: Array
     spent: Array
-
-
-def _with_entry(entries: tuple[Any, ...], index: int, entry: Any) -> tuple[Any, ...]:
-    return (*entries[:index], entry, *entries[index + 1 :])
 
 
 class Ecosystem:
@@ -151,7 +147,7 @@ class Ecosystem:
 
     def _hiring(self, index: int) -> Update:
         def hire(state: EcosystemState, key: Array) -> EcosystemState:
-            workers = _with_entry(state.workers, index, self._hire(index, state, key))
+            workers = with_entry(state.workers, index, self._hire(index, state, key))
             return state.replace(workers=workers, in_turn=jnp.bool(True))
 
         return Update(hire)
@@ -163,7 +159,7 @@ class Ecosystem:
             state.species[index],
             species,
         )
-        return state.replace(species=_with_entry(state.species, index, rows))
+        return state.replace(species=with_entry(state.species, index, rows))
 
     def _alone(self, index: int) -> Loop:
         """One generation of the current species, if it is of this kind, with the start or the end of its turn."""
@@ -173,7 +169,7 @@ class Ecosystem:
 
         def put(state: EcosystemState, worker: Worker) -> EcosystemState:
             spent = state.spent + worker.spent - state.workers[index].spent
-            return state.replace(workers=_with_entry(state.workers, index, worker), context=worker.context, spent=spent)
+            return state.replace(workers=with_entry(state.workers, index, worker), context=worker.context, spent=spent)
 
         def dismiss(state: EcosystemState, key: Array) -> EcosystemState:
             worker = state.workers[index]
@@ -199,10 +195,10 @@ class Ecosystem:
         def tell(state: EcosystemState, request: Request, reply: Reply, key: Array) -> EcosystemState:
             workers, combined = state.workers[index].members, take(Population(request.points, reply.score), 0)
             context = combined if self.task.noisy else combined.or_better(self.task.domain, workers.context.best())
-            return state.replace(context=context, species=_with_entry(state.species, index, workers.species))
+            return state.replace(context=context, species=with_entry(state.species, index, workers.species))
 
         def put(state: EcosystemState, batch: Batch) -> EcosystemState:
-            return state.replace(workers=_with_entry(state.workers, index, batch))
+            return state.replace(workers=with_entry(state.workers, index, batch))
 
         turns = focus(batched(Turn.in_full(*self._turn(index))), lambda state: state.workers[index], put)
         return self._hiring(index), *turns, Tick(ask, tell)

@@ -14,7 +14,7 @@ from memejax.core.algorithm import Algorithm, Population, Task
 from memejax.core.checks import require_instance, require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Update, focus
-from memejax.core.pytree import Struct, concatenate, repeat, rows, select, take
+from memejax.core.pytree import Struct, concatenate, repeat, rows, select, take, with_entry
 
 
 class PortfolioState(Struct):
@@ -83,7 +83,7 @@ class Portfolio(Algorithm):
         member = self.members[index]
 
         def put(state: PortfolioState, own: Any) -> PortfolioState:
-            return state.replace(members=(*state.members[:index], own, *state.members[index + 1 :]))
+            return state.replace(members=with_entry(state.members, index, own))
 
         def overhear(state: PortfolioState, reply: Reply) -> PortfolioState:
             top = repeat(take(reply.score, reply.score.argbest()), len(self.members))

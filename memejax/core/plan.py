@@ -12,7 +12,7 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.outcome import Score
-from memejax.core.pytree import Struct, rows, select
+from memejax.core.pytree import Struct, rows, select, with_entry
 
 Needs = Literal["value", "gradient", "residuals", "jacobian"]
 
@@ -184,7 +184,7 @@ def batched(plan: Plan, depth: int = 0) -> Plan:
             return holds & batch.inside[depth - 1] if depth else holds
 
         def enter(batch: Batch, key: Array) -> Batch:
-            return batch.replace(inside=(*batch.inside[:depth], wanted(batch), *batch.inside[depth + 1 :]))
+            return batch.replace(inside=with_entry(batch.inside, depth, wanted(batch)))
 
         def goes_on(batch: Batch) -> Array:
             began = batch.inside[depth - 1].sum() if depth else rows(batch.members)

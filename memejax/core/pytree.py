@@ -87,6 +87,11 @@ def repeat(tree: Tree, count: int) -> Tree:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), tree)
 
 
+def with_entry(entries: tuple[Any, ...], index: int, entry: Any) -> tuple[Any, ...]:
+    """A tuple with one entry replaced."""
+    return (*entries[:index], entry, *entries[index + 1 :])
+
+
 def rows(tree: Any) -> int:
     """The length of the leaves' first axis."""
     return jax.tree.leaves(tree)[0].shape[0]

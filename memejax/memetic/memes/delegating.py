@@ -1,16 +1,30 @@
-"""A meme that leaves the work to another, chosen to suit the task."""
+"""A Newton-like meme that leaves the work to another, chosen to suit the task."""
 
 from typing import Any
 
 from jax import Array
 
 from memejax.core.algorithm import Task
+from memejax.core.checks import require_size
 from memejax.core.plan import Needs
+from memejax.core.pytree import static
 from memejax.memetic.meme import Feedback, Meme
 
 
 class Delegating(Meme):
-    """Passes the whole protocol, bar `applies`, on to `delegate(task)`."""
+    """Passes the whole protocol, bar `applies`, on to `delegate(task)`.
+
+    The delegate is a Newton-like method, which may take finite differences in batches of `batch` points.
+    """
+
+    batch: int = static(default=64)
+
+    def __post_init__(self) -> None:
+        require_size("batch", self.batch)
+
+    @property
+    def superlinear(self) -> bool:
+        return True
 
     def delegate(self, task: Task) -> Meme:
         raise NotImplementedError

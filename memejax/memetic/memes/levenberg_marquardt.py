@@ -4,11 +4,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core.algorithm import Task
-from memejax.core.checks import require_size
 from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.plan import Needs
-from memejax.core.pytree import Struct, select, static
+from memejax.core.pytree import Struct, select
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.delegating import Delegating
 from memejax.memetic.memes.differences import FiniteDifferences
@@ -163,15 +162,6 @@ class LevenbergMarquardt(Delegating):
     Args:
         batch: With finite differences, the most points of a stencil that are asked for at once.
     """
-
-    batch: int = static(default=64)
-
-    def __post_init__(self) -> None:
-        require_size("batch", self.batch)
-
-    @property
-    def superlinear(self) -> bool:
-        return True
 
     def applies(self, task: Task) -> bool:
         return task.residuals > 0 and task.domain.has_real

@@ -1,8 +1,6 @@
 """BFGS without gradients."""
 
 from memejax.core.algorithm import Task
-from memejax.core.checks import require_size
-from memejax.core.pytree import static
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes.bfgs import BFGS
 from memejax.memetic.memes.delegating import Delegating
@@ -23,15 +21,6 @@ class QuasiNewton(Delegating):
     Args:
         batch: The most points of a stencil that are asked for at once.
     """
-
-    batch: int = static(default=64)
-
-    def __post_init__(self) -> None:
-        require_size("batch", self.batch)
-
-    @property
-    def superlinear(self) -> bool:
-        return True
 
     def applies(self, task: Task) -> bool:
         return task.domain.has_real
