@@ -23,6 +23,7 @@ BOUND = 5.12
 SIGMA = 0.2
 # Population, dimension and generations.
 SIZES = [(32, 10, 1000), (1024, 100, 200), (8192, 100, 50)]
+ACCELERATOR_SIZES = [(1024, 100, 200), (8192, 1000, 30), (65536, 1000, 20)]
 FUNCTIONS = {
     "rastrigin": lambda x: jnp.sum(x**2 + 10 - 10 * jnp.cos(2 * jnp.pi * x)),
     "sphere": lambda x: jnp.sum((x - 1) ** 2),
@@ -98,23 +99,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--function", choices=FUNCTIONS, default="rastrigin")
     parser.add_argument("--evolvers", choices=OURS, nargs="+", default=list(OURS))
-    parser.add_argument("--populations", type=int, choices=[size[0] for size in SIZES], nargs="+")
+    parser.add_argument("--populations", type=int, nargs="+")
     parser.add_argument("--length", type=float, default=1.0, help="multiplies the number of generations")
     options = parser.parse_args()
     describe_machine()
     print(f"On {options.function}. Rates are millions of evaluations a second, and values are medians over seeds.\n")
     measures = [f"{measure}, {side}" for measure in ("Value", "Compile s") for side in ("memejax", "evosax")]
     print_header("Evolver", "Size", "Generations", "Rate, memejax", "Rate, evosax", "Ratio", *measures)
-    ratios = []
-    for name, (size, dimension, generations) in itertools.product(options.evolvers, SIZES):
+    on_cpu = jax.default_backend() == "cpu"
+    ratios, sizes = [], SIZES if on_cpu else ACCELERATOR_SIZES
+    for name, (size, dimension, generations) in itertools.product(options.evolvers, sizes):
         if options.populations and size not in options.populations:
             continue
-        seeds = 15 if size < 1000 else 3
-        if name == "DE" and size > 1000:
+        seeds = 15 if size < 1000 else 3 if on_cpu else 1
+        if name == "DE" and size > (1000 if on_cpu else 10_000):
             # evosax's DE is quadratic in the population, and would take most of an hour.
             generations, seeds = (100, 1) if size < 8000 else (8, 1)
         generations = max(round(generations * options.length), 2)
-        ours, theirs = compare(name, FUNCTIONS[options.function], size, dimension, generations, seeds)
+        try:
+            ours, theirs = compare(name, FUNCTIONS[options.function], size, dimension, generations, seeds)
+        except jax.errors.JaxRuntimeError as error:
+            print_row(name, f"{size:,} x {dimension}", str(error)[:80])
+            continue
         rates = [size * generations / side[1] / 1e6 for side in (ours, theirs)]
         ratios.append(rates[0] / rates[1])
         cells = (*rates, ratios[-1], ours[2], theirs[2], ours[0], theirs[0])

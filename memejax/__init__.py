@@ -1,9 +1,9 @@
 """Evolutionary and memetic search in JAX."""
 
 import importlib
-from types import ModuleType
+from typing import Any
 
-from memejax import problems, programs
+from memejax import problems, programs, surrogates
 from memejax.coevolution.cooperative import Cooperative
 from memejax.coevolution.emergence import Emergence
 from memejax.composites.islands import Islands
@@ -20,24 +20,32 @@ from memejax.core.pytree import Struct, static
 from memejax.core.spaces import Bits, Box, Choice
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.de import DE
+from memejax.evolvers.es import ES
 from memejax.evolvers.ga import GA
 from memejax.evolvers.growing_cmaes import GrowingCMAES
 from memejax.evolvers.hopping import Hopping
 from memejax.frontends.minimize import maximize, minimize
+from memejax.frontends.optimizer import Optimizer
 from memejax.frontends.result import Result
 from memejax.memetic import memes, selectors
 from memejax.memetic.algorithm import Memetic
 from memejax.programs import Primitive, Program, Programs
 from memejax.programs.pipe import PIPE
+from memejax.storage.checkpoint import Checkpoint
+from memejax.storage.snapshots import CheckpointError, load, save
+from memejax.surrogates.assisted import SurrogateAssisted
 
 __all__ = [
     "CMAES",
     "DE",
+    "ES",
     "GA",
     "PIPE",
     "Algorithm",
     "Bits",
     "Box",
+    "Checkpoint",
+    "CheckpointError",
     "Choice",
     "Cooperative",
     "Emergence",
@@ -46,6 +54,7 @@ __all__ = [
     "Info",
     "Islands",
     "Memetic",
+    "Optimizer",
     "Outcome",
     "Population",
     "Portfolio",
@@ -60,10 +69,13 @@ __all__ = [
     "Score",
     "State",
     "Struct",
+    "SurrogateAssisted",
+    "SymbolicRegressor",
     "Task",
     "ask",
     "evaluate",
     "init",
+    "load",
     "maximize",
     "memes",
     "minimize",
@@ -71,15 +83,19 @@ __all__ = [
     "programs",
     "random",
     "run",
+    "save",
     "selectors",
     "static",
     "step",
+    "surrogates",
     "tell",
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """`mj.plot` is imported on first use, since Matplotlib is slow to load."""
+def __getattr__(name: str) -> Any:
+    """These are imported on first use, since Matplotlib and scikit-learn are slow to load."""
     if name == "plot":
         return importlib.import_module("memejax.plot")
+    if name == "SymbolicRegressor":
+        return importlib.import_module("memejax.frontends.regressor").SymbolicRegressor
     raise AttributeError(f"module 'memejax' has no attribute {name!r}")

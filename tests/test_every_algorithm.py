@@ -16,6 +16,7 @@ ALGORITHMS = {
     "sep-CMA": lambda: mj.CMAES(diagonal=True),
     "GrowingCMAES": mj.GrowingCMAES,
     "Hopping": mj.Hopping,
+    "ES": mj.ES,
     "Restarts": lambda: mj.Restarts(max_doublings=0),
     "Islands": mj.Islands,
     "Cooperative": lambda: mj.Cooperative(mj.CMAES(), "each"),

@@ -9,6 +9,7 @@ from jax import Array
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, Population, Task
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
+from memejax.core.mesh import dealt_out
 from memejax.core.outcome import Score
 from memejax.core.plan import Batch, Loop, Plan, Update, batched, focus_on
 from memejax.core.pytree import Struct, rows, static, take
@@ -66,7 +67,10 @@ class Islands(Algorithm):
             members = self._each(self.algorithm.inject, task, state, arriving)
             return IslandsState(state.batch.replace(members=members), jnp.int32(0))
 
-        evolve = focus_on("batch", batched(self.algorithm.plan(task)))
+        def deal(state: IslandsState, key: Array) -> IslandsState:
+            return state.replace(batch=state.batch.replace(members=dealt_out(task.mesh, state.batch.members)))
+
+        evolve = (Update(deal), *focus_on("batch", batched(self.algorithm.plan(task))))
         if self.count == 1 or self.migrants == 0:
             return evolve
         count_generation = Update(lambda state, key: state.replace(since_migration=state.since_migration + 1))

@@ -19,19 +19,25 @@ class Task(Struct):
     """What an algorithm knows of a problem. It always minimises, in the domain's coordinates.
 
     Attributes:
-        residuals: How many the objective returns; 0 for none.
+        constraints: How many the objective returns; 0 for none. `residuals` likewise.
         gradients: Whether a tick may ask for the gradient; `jacobians` likewise for the residuals' Jacobian.
         layout: The names and shapes of the user's variables; None for a part of a problem.
+        mesh: The devices that share the work, if there are several.
     """
 
     domain: Domain
-    constrained: bool = static(default=False)
+    constraints: int = static(default=0)
     noisy: bool = static(default=False)
     residuals: int = static(default=0)
     gradients: bool = static(default=False)
     jacobians: bool = static(default=False)
     layout: Layout | None = static(default=None)
     has_x0: bool = static(default=False)
+    mesh: Any = static(default=None)
+
+    @property
+    def constrained(self) -> bool:
+        return self.constraints > 0
 
     def unheard(self, *shape: int) -> Score:
         """The score of points that have not been evaluated. It loses to every other."""
@@ -128,6 +134,15 @@ class Algorithm(Struct):
     def inject(self, task: Task, state: Any, newcomers: Population, slots: Array | None = None) -> Any:
         """Accept evaluated points from outside. Each replaces the row in `slots`, or one of the worst, if better."""
         return state.replace(population=admit(state.population, newcomers, slots, task.domain))
+
+    def observe(self, task: Task, state: Any, points: Array, reply: Reply) -> Any:
+        """Hear of points that were evaluated out of turn, such as `x0`, with their failures and constraints."""
+        return self.inject(task, state, Population(points, reply.score))
+
+    @property
+    def steady(self) -> bool:
+        """Whether a result serves as well through `observe`, at any later time, as through its own tick."""
+        return False
 
     def rescore(self, task: Task, state: Any, score: Score) -> Any:
         """Replace the stored scores of `population`, because what they were measured against has changed."""

@@ -13,8 +13,17 @@ import numpy as np
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population
-from memejax.core.driver import MAX_LOOP_DEPTH, State, close_tick, continues, evaluate_tick, generation_plan, open_tick
+from memejax.core.algorithm import Algorithm
+from memejax.core.driver import (
+    MAX_LOOP_DEPTH,
+    AnswerTick,
+    State,
+    close_tick,
+    continues,
+    evaluate_tick,
+    generation_plan,
+    open_tick,
+)
 from memejax.core.layout import Layout
 from memejax.core.objective import standardise
 from memejax.core.outcome import Outcome, require_numbers
@@ -29,6 +38,7 @@ class Query(Struct):
     Attributes:
         id: Which tick of the run this is. It tells a query that comes back late from a current one.
         values: The points as flat vectors; `points` are their coordinates.
+        answer: They are copies of a noisy search's recommendation, which is being measured.
     """
 
     live: Array
@@ -37,6 +47,7 @@ class Query(Struct):
     points: Any
     seed: Array
     instruction: Array
+    answer: Array
     layout: Layout = static()
 
     @property
@@ -136,7 +147,11 @@ def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, St
 
     at = state.cursor.instruction
     points, values, live = _switch(at, {number: opener(tick) for number, (tick, _) in program.ticks.items()})
-    return Query(live, state.cursor.told, values, points, jax.random.key_data(key), at, problem.layout), state
+    answers = np.array(
+        [number for number, (tick, _) in program.ticks.items() if isinstance(tick, AnswerTick)], np.int32
+    )
+    seed = jax.random.key_data(key)
+    return Query(live, state.cursor.told, values, points, seed, at, (at == answers).any(), problem.layout), state
 
 
 def _complete(problem: Problem, got: Evaluation, lanes: int) -> Evaluation:
@@ -189,6 +204,16 @@ def tell_in_turn(algorithm: Algorithm, problem: Problem, state: State, query: Qu
     return told.replace(cursor=told.cursor.replace(told=told.cursor.told + 1))
 
 
+def tell_out_of_turn(
+    algorithm: Algorithm, problem: Problem, state: State, points: Array, values: Array, live: Array, got: Evaluation
+) -> State:
+    """Count results that no open tick is waiting for, and show them to the algorithm."""
+    ledger, reply = state.ledger.record(problem, values, state.ledger.affordable(live, len(live)), got, "value")
+    search = algorithm.observe(problem.task, state.search, points, reply)
+    # The search has changed, so whatever else is open is late too.
+    return state.replace(ledger=ledger, search=search, cursor=state.cursor.replace(told=state.cursor.told + 1))
+
+
 @jax.jit
 def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, got: Evaluation) -> State:
     got = got.replace(outcome=jax.vmap(standardise)(got.outcome))
@@ -198,11 +223,7 @@ def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, go
         )
 
     def late() -> State:
-        heard = state.ledger.affordable(query.live, len(query.live))
-        ledger, reply = state.ledger.record(problem, query.values, heard, got, "value")
-        search = algorithm.inject(problem.task, state.search, Population(query.points, reply.score))
-        # The search has changed, so whatever else is open is late too.
-        return state.replace(ledger=ledger, search=search, cursor=state.cursor.replace(told=state.cursor.told + 1))
+        return tell_out_of_turn(algorithm, problem, state, query.points, query.values, query.live, got)
 
     current = (query.id == state.cursor.told) & ~state.done
     return lax.cond(current, lambda: tell_in_turn(algorithm, problem, state, query, got), late)

@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import is_traced, require_instance, require_range, require_size
 from memejax.core.count import UNLIMITED, Count
 from memejax.core.ledger import Best, Ledger
+from memejax.core.mesh import on_every_device
 from memejax.core.plan import Loop, Needs, Plan, Reply, Request, Tick, Update, focus_on
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, repeat, rows
@@ -118,9 +119,8 @@ def _init(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, tar
     ledger = Ledger.open(problem, domain.decode(start) if problem.start is None else problem.start, budget, target)
     zero = jnp.int32(0)
     cursor = Cursor(zero, jnp.zeros(MAX_LOOP_DEPTH, jnp.int32), zero)
-    return State(
-        _firm(algorithm.init(problem.task, search_key, start)), ledger, zero, random.bits(run_key, (2,)), cursor
-    )
+    search = _firm(algorithm.init(problem.task, search_key, start))
+    return on_every_device(problem.mesh, State(search, ledger, zero, random.bits(run_key, (2,)), cursor))
 
 
 def _firm(tree: Any) -> Any:
@@ -136,7 +136,7 @@ def restart(algorithm: Algorithm, problem: Problem, state: State, from_x0: bool 
         search = algorithm.init(problem.task, key, problem.domain.encode(problem.start))
     else:
         search = algorithm.init_at_random(problem.task, key)
-    return rewound(state.replace(search=_firm(search)))
+    return on_every_device(problem.mesh, rewound(state.replace(search=_firm(search))))
 
 
 def rewound(state: State) -> State:
@@ -151,7 +151,7 @@ def generation_plan(algorithm: Algorithm, problem: Problem) -> Plan:
         start = problem.domain.encode(problem.start)
 
         def tell_start(state: State, request: Request, reply: Reply, key: Array) -> State:
-            return state.replace(search=algorithm.inject(task, state.search, Population(request.points, reply.score)))
+            return state.replace(search=algorithm.observe(task, state.search, request.points, reply))
 
         first = StartTick(lambda state, key: Request(repeat(start, 1)), tell_start)
         plan = (Loop(lambda state: state.generation == 0, (first,)), *plan)
@@ -221,12 +221,13 @@ def _repeat(problem: Problem, loop: Loop, state: State) -> State:
 
 def advance(algorithm: Algorithm, problem: Problem, state: State) -> State:
     """One generation, for use inside a jitted function."""
-    return rewound(_execute(problem, generation_plan(algorithm, problem), state))
+    return on_every_device(problem.mesh, rewound(_execute(problem, generation_plan(algorithm, problem), state)))
 
 
 def _step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
     state = advance(algorithm, problem, state)
-    return state, Info(state.best.value, state.evaluations, algorithm.report(problem.task, state.search))
+    details = on_every_device(problem.mesh, algorithm.report(problem.task, state.search))
+    return state, Info(state.best.value, state.evaluations, details)
 
 
 @jax.jit

@@ -1,11 +1,12 @@
 """Tell whether two traces are the same computation, so that compiled code is reused only when it is right."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.extend.core import Literal
 
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
@@ -60,3 +61,22 @@ class Fingerprint:
             self.items.append((array.shape, array.dtype, hashlib.blake2b(array.tobytes()).digest()))
         else:
             self.items.append(item if isinstance(item, Hashable) else object())
+
+
+class Traced:
+    """A function as it is now, with the values of whatever it reads. Two are equal if they compute the same."""
+
+    def __init__(self, function: Callable[..., Any], numbers: list[jax.ShapeDtypeStruct]) -> None:
+        self._closed, fingerprint = jax.make_jaxpr(lambda *each: function(*each))(*numbers), Fingerprint()
+        fingerprint.add(self._closed)
+        self.numbers = numbers
+        self._identity = (*fingerprint.items, function if fingerprint.has_custom_rules else None)
+
+    def __call__(self, *numbers: Array) -> Array:
+        return jax.core.eval_jaxpr(self._closed.jaxpr, self._closed.consts, *numbers)[0]
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Traced) and self._identity == other._identity

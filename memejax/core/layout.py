@@ -116,6 +116,43 @@ class Layout(NamedTuple):
                 return index
         raise ValueError(f"x0 of {self.name(position)} is {given!r}, which is not among {options}")
 
+    def _column_names(self) -> Iterator[tuple[Part, int, list[str]]]:
+        paths = jax.tree.leaves_with_path(self.structure.unflatten(range(len(self.parts))))
+        for (part, start), (path, _) in zip(self._spans(), paths, strict=True):
+            stem = jax.tree_util.keystr(path, simple=True, separator=".")
+            places = [()] if part.structure else np.ndindex(part.shape)
+            indices = ["_".join(map(str, place)) for place in places]
+            yield part, start, [f"{stem}_{index}" if stem and index else stem or f"x{index}" for index in indices]
+
+    def named_columns(self, table: np.ndarray) -> Iterator[tuple[str, Any]]:
+        """A column of a table for each variable, from rows of flat values."""
+        for part, start, names in self._column_names():
+            if part.structure is not None:
+                yield names[0], [str(part.structure.unravel(row)) for row in table[:, start : start + part.size]]
+            elif part.options is not None:
+                yield names[0], [part.options.items[int(index)] for index in table[:, start]]
+            else:
+                for index, name in enumerate(names):
+                    yield name, table[:, start + index].astype(float if part.sorts[index] == REAL else int)
+
+    def rows_of(self, frame: Any) -> list[np.ndarray]:
+        """The flat values of each row of a DataFrame that has the columns of `named_columns`."""
+        parts = [
+            (part, [f"x.{name}" if f"x.{name}" in frame else name for name in own])
+            for part, _, own in self._column_names()
+        ]
+        missing = [name for _, names in parts for name in names if name not in frame]
+        if missing:
+            raise ValueError(f"the table has no column {missing[0]!r}; it has {', '.join(map(str, frame.columns))}")
+
+        def leaf(part: Part, cells: list[Any]) -> Any:
+            return cells[0] if part.options or part.structure else np.reshape(cells, part.shape)
+
+        return [
+            self.ravel(self.structure.unflatten(leaf(part, [row[name] for name in names]) for part, names in parts))
+            for row in frame.to_dict("records")
+        ]
+
     def name(self, position: int) -> str:
         """The variable at a position of the flat vector, as the user would write it."""
         paths = jax.tree.leaves_with_path(self.structure.unflatten(range(len(self.parts))))

@@ -104,5 +104,6 @@ class Ledger(Struct):
             gradient=pull_back(values, evaluation.gradient) if needs == "gradient" else None,
             residuals=outcome.residuals if needs in ("residuals", "jacobian") else None,
             jacobian=pull_back(values, evaluation.jacobian) if needs == "jacobian" else None,
+            constraints=outcome.constraints,
         )
         return ledger.replace(done=self.done | done), reply

@@ -39,6 +39,7 @@ class Reply(Struct):
     """The outcomes of a request. Lanes that were idle or over the budget are not `heard`, and have the worst score.
 
     Derivatives are in coordinates and may hold NaN. They and the residuals are there when the tick `needs` them.
+    `constraints` are the objective's own, where it has any.
     """
 
     score: Score
@@ -46,6 +47,7 @@ class Reply(Struct):
     gradient: Array | None = None
     residuals: Array | None = None
     jacobian: Array | None = None
+    constraints: Array | None = None
 
 
 class Tick(NamedTuple):
@@ -109,6 +111,26 @@ def focus(
 def focus_on(field: str, plan: Plan) -> Plan:
     """`focus` on one field of a `Struct`."""
     return focus(plan, lambda state: getattr(state, field), lambda state, part: state.replace(**{field: part}))
+
+
+def answered(plan: Plan, answer: Callable[[Any, Request], tuple[Any, Reply]]) -> Plan:
+    """A plan that evaluates nothing, since `answer(state, request)` gives each tick its reply."""
+
+    def lift(step: Tick | Update | Loop) -> Update | Loop:
+        if isinstance(step, Loop):
+            return step._replace(body=answered(step.body, answer))
+        if isinstance(step, Update):
+            return step
+
+        def apply(state: Any, key: Array) -> Any:
+            ask_key, tell_key = random.split(key)
+            request = step.ask(state, ask_key)
+            state, reply = answer(state, request)
+            return step.tell(state, request, reply, tell_key)
+
+        return Update(apply)
+
+    return tuple(map(lift, plan))
 
 
 def depending_on(build: Callable[[Any], Plan], like: Plan) -> Plan:

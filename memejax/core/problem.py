@@ -12,6 +12,7 @@ from memejax.core.algorithm import Task
 from memejax.core.checks import require_size
 from memejax.core.domain import Domain, build_domain
 from memejax.core.layout import Layout
+from memejax.core.mesh import as_mesh, on_every_device, spread
 from memejax.core.objective import Modes, Objective, derivative_modes, standardise, trace
 from memejax.core.outcome import Outcome
 from memejax.core.plan import Needs
@@ -40,6 +41,7 @@ class Problem(Struct):
         grad: None offers gradients to the algorithm where JAX can take them, True insists, and False never does.
         noisy: The objective is `fun(x, key, *args)`, and the answer is the algorithm's recommendation.
         batch_size: Evaluate at most this many points at once, to bound memory.
+        mesh: A `jax.sharding.Mesh` or a list of devices, which share each batch and any islands.
         returns: With `fun=None`, an example of an outcome, if it is more than a number.
     """
 
@@ -54,6 +56,7 @@ class Problem(Struct):
     noisy: bool = static()
     has_x0: bool = static()
     batch_size: int | None = static()
+    mesh: Any = static()
 
     def __init__(
         self,
@@ -66,6 +69,7 @@ class Problem(Struct):
         noisy: bool = False,
         batch_size: int | None = None,
         returns: Any = 0.0,
+        mesh: Any = None,
     ) -> None:
         require_size("batch_size", batch_size)
         if grad not in (None, True, False):
@@ -82,8 +86,9 @@ class Problem(Struct):
             raise ValueError("grad=True needs real variables and an objective that JAX can differentiate")
         leaves, structure = jax.tree.flatten(outputs)
         # On the device once, rather than at every step.
-        domain, start, inputs = jax.device_put((domain, start, inputs))
-        self._set(domain=domain, start=start, inputs=inputs, layout=layout, objective=objective, modes=modes)
+        mesh, arrays = as_mesh(mesh), (domain, start, inputs)
+        domain, start, inputs = jax.device_put(arrays) if mesh is None else on_every_device(mesh, arrays)
+        self._set(domain=domain, start=start, inputs=inputs, layout=layout, objective=objective, modes=modes, mesh=mesh)
         self._set(signature=(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)))
         self._set(maximize=bool(maximize), noisy=bool(noisy), batch_size=batch_size, has_x0=x0 is not None)
 
@@ -106,13 +111,14 @@ class Problem(Struct):
         outputs = self.outputs
         return Task(
             self.domain,
-            constrained=outputs.constraints is not None,
+            constraints=0 if outputs.constraints is None else outputs.constraints.size,
             noisy=self.noisy,
             residuals=0 if outputs.residuals is None else outputs.residuals.size,
             gradients=self.modes.gradient is not None,
             jacobians=self.modes.jacobian is not None,
             layout=self.layout,
             has_x0=self.has_x0,
+            mesh=self.mesh,
         )
 
     def evaluate(self, values: Array, key: Array, needs: Needs = "value") -> Evaluation:
@@ -121,17 +127,20 @@ class Problem(Struct):
         if objective is None:
             raise ValueError("this problem has no JAX objective; evaluate its points yourself, with ask and tell")
 
-        def one(point: Array, words: Array) -> Evaluation:
+        def one(inputs: Any, point: Array, words: Array) -> Evaluation:
             if needs == "gradient":
-                gradient, outcome = objective.gradient(self.modes.gradient, self.sign, self.inputs, point, words)
+                gradient, outcome = objective.gradient(self.modes.gradient, self.sign, inputs, point, words)
                 return Evaluation(outcome, gradient=gradient)
             if needs == "jacobian":
-                jacobian, outcome = objective.jacobian(self.modes.jacobian, self.inputs, point, words)
+                jacobian, outcome = objective.jacobian(self.modes.jacobian, inputs, point, words)
                 return Evaluation(outcome, jacobian=jacobian)
-            return Evaluation(objective(self.inputs, point, words))
+            return Evaluation(objective(inputs, point, words))
+
+        def several(inputs: Any, batch: tuple[Array, Array]) -> Evaluation:
+            if self.batch_size is None or self.batch_size >= len(batch[0]):
+                return jax.vmap(one, (None, 0, 0))(inputs, *batch)
+            return jax.lax.map(lambda row: one(inputs, *row), batch, batch_size=self.batch_size)
 
         shape = (len(values), 2)
         words = random.bits(key, shape) if self.noisy else jnp.zeros(shape, jnp.uint32)
-        if self.batch_size is None or self.batch_size >= len(values):
-            return jax.vmap(one)(values, words)
-        return jax.lax.map(lambda row: one(*row), (values, words), batch_size=self.batch_size)
+        return spread(self.mesh, several, self.inputs, (values, words))

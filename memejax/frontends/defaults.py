@@ -16,15 +16,48 @@ from memejax.memetic.memes import Coordinate, LevenbergMarquardt
 from memejax.memetic.memes.pool import MOST_FOR_JACOBIAN, descent_for
 from memejax.memetic.selectors import Roulette
 from memejax.programs.pipe import PIPE
+from memejax.surrogates.assisted import SurrogateAssisted
 
 # Above this dimension a dense matrix costs more time than it saves evaluations.
 _DENSE_CMAES = 64
 # From this dimension on, finding the groups of variables is worth a second compilation.
 _LARGE = 500
+# Models are fitted to so few points that they help little above this dimension, and each constraint needs its own.
+_MOST_MODELLED, _MOST_CONSTRAINTS = 200, 64
 
 
 def default_budget(task: Task) -> int:
     return min(10_000 * (task.domain.size + 1), 2_000_000)
+
+
+def _can_be_modelled(task: Task) -> bool:
+    domain = task.domain
+    return not domain.structures and domain.size <= _MOST_MODELLED and task.constraints <= _MOST_CONSTRAINTS
+
+
+def costly_algorithm(task: Task, workers: int = 8) -> Algorithm:
+    """For evaluations that take far longer than the search does, and come back in any order."""
+    return SurrogateAssisted() if _can_be_modelled(task) else _parallel_algorithm(task, workers)
+
+
+def _parallel_algorithm(task: Task, workers: int) -> Algorithm:
+    """A wide generation, since workers that are free near its end can do little for it."""
+    if task.domain.structures or task.domain.has_unordered:
+        return GA(max(8 * workers, 64))
+    population = max(4 * workers, CMAES().size(task))
+    return (CMAES if task.noisy else GrowingCMAES)(population, diagonal=task.domain.size > _DENSE_CMAES)
+
+
+def python_algorithm(task: Task, max_evals: float | None, workers: int) -> Algorithm:
+    """A small budget, or the trouble taken to run workers, says that the objective is costly."""
+    small = min(max(100 * task.domain.size, 500), 2000) * workers
+    costly = workers > 1 if max_evals is None else max_evals <= small
+    # Residuals say more than any model of their sum.
+    if costly and _can_be_modelled(task) and not (task.residuals and workers == 1):
+        return SurrogateAssisted()
+    if workers > 1:
+        return _parallel_algorithm(task, workers)
+    return default_algorithm(task, default_budget(task) if max_evals is None else int(min(max_evals, 2**60)))
 
 
 def default_algorithm(task: Task, budget: int) -> Algorithm:
@@ -52,6 +85,7 @@ def default_algorithm(task: Task, budget: int) -> Algorithm:
     selector = Roulette(trial=0.05, retrial=0.01)
     pool = [*([LevenbergMarquardt()] if size <= MOST_FOR_JACOBIAN else []), descent_for(task), Coordinate()]
     if task.gradients:
-        return Portfolio((Memetic(Hopping(), pool, selector, patience=40), wide), (0.25, 0.025), 100 * size)
+        lanes = 4 if task.mesh is None else task.mesh.size * -(-4 // task.mesh.size)
+        return Portfolio((Memetic(Hopping(lanes), pool, selector, patience=40), wide), (0.25, 0.025), 100 * size)
     # Finite differences fill a batch by themselves, and CMA-ES is as likely as they are to win in the end.
     return Portfolio((Memetic(Hopping(1), pool, selector, patience=40), wide), (0.15, 1.0), 100 * size)

@@ -8,16 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core import driver
+from memejax.core import driver, random
 from memejax.core.algorithm import Algorithm
 from memejax.core.count import Count
 from memejax.core.driver import State
+from memejax.core.mesh import agreed, on_every_device
 from memejax.core.problem import Problem
-from memejax.frontends.runner import Milestone, Stretch
+from memejax.frontends.runner import Milestone, Runner, Stretch
+from memejax.storage.checkpoint import RunFolder
+from memejax.storage.snapshots import filled, named_leaves
 
 # The room for one call's history, in generations and in numbers.
 _MOST_GENERATIONS = 1024
 _MOST_NUMBERS = 2**18
+_PROBES = 4
 
 
 def _advance(algorithm: Algorithm, problem: Problem, state: State, most: Array, pause_at: Count) -> Any:
@@ -37,7 +41,15 @@ def _advance(algorithm: Algorithm, problem: Problem, state: State, most: Array, 
 
     room = max(1, min(_MOST_GENERATIONS, _MOST_NUMBERS // problem.domain.size))
     blank = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), jax.eval_shape(row_of, state))
-    return lax.while_loop(go_on, generation, (state, blank, jnp.int32(0), jnp.bool(False)))[:3]
+    return on_every_device(
+        problem.mesh, lax.while_loop(go_on, generation, (state, blank, jnp.int32(0), jnp.bool(False)))[:3]
+    )
+
+
+@jax.jit
+def _probe(problem: Problem, values: Array) -> Array:
+    outcome = problem.evaluate(values, random.from_words(jnp.zeros(2, jnp.uint32))).outcome
+    return outcome.value if outcome.constraints is None else jnp.append(outcome.value, outcome.constraints)
 
 
 # XLA compiles a small loop a second time, as one kernel. For the default algorithm on a few variables that costs
@@ -47,7 +59,7 @@ _OPTIMISED = jax.jit(_advance)
 _HURRIED = jax.jit(_advance, compiler_options={"xla_disable_hlo_passes": "small-while-loop-hoisting"})
 
 
-class DeviceRunner:
+class DeviceRunner(Runner):
     def __init__(self, problem: Problem, is_default: bool) -> None:
         self.problem = problem
         self.seconds = 0.0
@@ -55,7 +67,18 @@ class DeviceRunner:
         hurried = is_default and is_small and not problem.domain.structures
         self._advance = _HURRIED if hurried else _OPTIMISED
 
-    def begin(self, algorithm: Algorithm, key: Any, max_evals: int | None, target: float | None) -> None:
+    def require_same_objective(self, folder: RunFolder) -> None:
+        """By its values at a few points, since a trace differs from one version of JAX to the next."""
+        domain = self.problem.domain
+        if "probes" not in folder.choices:
+            points = np.asarray(jax.jit(lambda own: own.decode(own.sample(jax.random.key(0), _PROBES)))(domain))
+            folder.record(probes=points.tolist(), probed=np.asarray(_probe(self.problem, points)).tolist())
+        found = _probe(self.problem, np.array(folder.choices["probes"], domain.lower.dtype))
+        expected, tolerance = np.array(folder.choices["probed"]), 100 * np.finfo(found.dtype).eps
+        if found.shape != expected.shape or not np.allclose(found, expected, tolerance, 0, equal_nan=True):
+            folder.refuse("objective")
+
+    def begin(self, algorithm: Algorithm, key: Any, max_evals: int, target: float | None) -> None:
         self._compile(algorithm, driver.init(algorithm, self.problem, key, max_evals, target))
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
@@ -72,11 +95,13 @@ class DeviceRunner:
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
         started = time.perf_counter()
         limits = np.int32(min(generations, _MOST_GENERATIONS)), Count.of(pause_at)
-        self._state, stretch, count = self._advance(self._algorithm, self.problem, self._state, *limits)
+        state, stretch, count = self._advance(self._algorithm, self.problem, self._state, *limits)
         count = int(count)
         stretch = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[:count]), stretch)
-        self.seconds += time.perf_counter() - started
-        return stretch.replace(evaluations=np.asarray(stretch.evaluations))
+        stretch = stretch.replace(evaluations=np.asarray(stretch.evaluations))
+        # Last, so that Ctrl-C leaves the state that the history ends at.
+        self.seconds, self._state = self.seconds + agreed(self.problem.mesh, time.perf_counter() - started), state
+        return stretch
 
     @property
     def done(self) -> bool:
@@ -84,3 +109,16 @@ class DeviceRunner:
 
     def snapshot(self) -> tuple[State, Any]:
         return self._state, jax.device_get(self._state.best.aux)
+
+    def export(self) -> dict[str, Any]:
+        return {"state": named_leaves(self._state), "seconds": self.seconds}
+
+    def accepts(self, exported: dict[str, Any], same_limits: bool) -> bool:
+        return True
+
+    def restore(self, exported: dict[str, Any]) -> None:
+        state, own = on_every_device(self.problem.mesh, filled(self._state, exported["state"])), self._state.ledger
+        ledger = state.ledger.replace(budget=own.budget, target=own.target)
+        done = ledger.reached_target(self.problem) | (ledger.evaluations.until(ledger.budget) <= 0)
+        self.seconds = exported["seconds"]
+        self._compile(self._algorithm, state.replace(ledger=ledger.replace(done=done)))

@@ -1,5 +1,6 @@
 """The history of a run and the optima that it found, in bounded memory."""
 
+import copy
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from memejax.frontends.runner import Stretch
 MOST_ROWS = 50_000
 MOST_OPTIMA = 4096
 _MOST_NUMBERS = 2**23
+_MOST_PIECES = 256
 
 
 class Optima(NamedTuple):
@@ -36,7 +38,35 @@ class Logbook:
         self._optima_count = 0
         self._room = max(8, min(MOST_OPTIMA, _MOST_NUMBERS // domain.size))
 
-    def add(self, stretch: Stretch) -> None:
+    @property
+    def evaluations(self) -> int:
+        return 0 if self._last is None else int(self._last.evaluations[0])
+
+    def export(self) -> dict[str, Any]:
+        """What `restored` needs, as plain data."""
+        counts = [self._generations, self._stride, int(self._optima_count)]
+        return {"history": _join(self._histories), "last": self._last, "optima": self.optima(), "counts": counts}
+
+    def restored(self, exported: dict[str, Any]) -> "Logbook":
+        book = self.frozen()
+        book._histories, book._last, book._optima = [exported["history"]], exported["last"], [exported["optima"]]
+        book._rows, (book._generations, book._stride, book._optima_count) = (
+            len(book._histories[0].best),
+            exported["counts"],
+        )
+        return book
+
+    def frozen(self) -> "Logbook":
+        """A copy that later generations do not change."""
+        if len(self._histories) > _MOST_PIECES:
+            self._histories = [_join(self._histories)]
+        book = copy.copy(self)
+        book._histories, book._optima = list(self._histories), list(self._optima)
+        return book
+
+    def add(self, stretch: Stretch | None) -> None:
+        if stretch is None:
+            return
         self._add_history(stretch.history)
         score: Any = stretch.milestones.optimum_score
         found = score.value < np.finfo(score.value.dtype).max if score.violation is None else score.violation <= 0

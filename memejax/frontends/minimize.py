@@ -1,21 +1,84 @@
 """`minimize` and `maximize`: one call from a function to its best point."""
 
+import contextlib
 import math
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import Executor
+from typing import Any, Literal
 
-import jax
 import numpy as np
 
-from memejax.core.algorithm import Algorithm
-from memejax.core.checks import require_instance, require_range
+from memejax.core.algorithm import Algorithm, Task
+from memejax.core.checks import require_instance, require_one_of, require_range, require_size
+from memejax.core.mesh import float64
 from memejax.core.problem import Problem
+from memejax.frontends.defaults import default_algorithm, default_budget, python_algorithm
 from memejax.frontends.device_runner import DeviceRunner
+from memejax.frontends.exchange import Exchange
+from memejax.frontends.exchange_runner import ExchangeRunner
+from memejax.frontends.opening import open_run
 from memejax.frontends.progress import ProgressBar
-from memejax.frontends.python_runner import FirstOutcome, PythonRunner
+from memejax.frontends.python_runner import PythonRunner
 from memejax.frontends.result import Result
-from memejax.frontends.runner import Runner
-from memejax.frontends.search import Search
+from memejax.frontends.runner import Diverged, Reshaped, Runner
+from memejax.frontends.search import Limits, Search
+from memejax.frontends.trials import Caller, Trials
+from memejax.frontends.workers import Borrowed, Pool, Processes
+from memejax.storage.checkpoint import RunFolder
+from memejax.storage.codec import encode
+
+
+class _Call:
+    """What the searches of one call share. A Python objective may need several, as its shape becomes known."""
+
+    def __init__(
+        self,
+        algorithm: Algorithm | None,
+        limits: Limits,
+        rng: np.random.Generator,
+        folder: RunFolder | None,
+        watchers: tuple[bool | None, Callable[[Result], Any] | None],
+    ) -> None:
+        self._algorithm, self._limits, self.rng, self.folder, self._watchers = algorithm, limits, rng, folder, watchers
+        # A run that is resumed with more evaluations or workers keeps the algorithm that it began with.
+        self._choices: dict[str, Any] = {"max_evals": limits.max_evals} if folder is None else folder.choices
+
+    def _planned(self, task: Task) -> int:
+        budget = self._choices["max_evals"]
+        return default_budget(task) if budget is None else int(min(budget, 2**60))
+
+    def algorithm(self, task: Task, workers: int | None) -> Algorithm:
+        """`workers` is None for a JAX objective."""
+        if self._algorithm is not None:
+            return self._algorithm
+        if workers is None:
+            return default_algorithm(task, self._planned(task))
+        return python_algorithm(task, self._choices["max_evals"], self._choices.get("workers", workers))
+
+    def search(self, runner: Runner) -> Result:
+        while True:
+            task = runner.problem.task
+            algorithm = self.algorithm(task, None if runner.trials is None else runner.workers)
+            if self.folder is not None:
+                self.folder.record(algorithm=encode(algorithm), workers=self._choices.get("workers", runner.workers))
+            search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder)
+            with contextlib.suppress(Reshaped):
+                return search.run(ProgressBar(self._watchers[0]), self._watchers[1])
+
+    def search_in_python(self, caller: Caller, pool: Pool, bounds: Any, x0: Any, settings: dict[str, Any]) -> Result:
+        journal = None if self.folder is None else self.folder.journal()
+        with float64():
+            task = Problem(None, bounds, x0=x0, **settings).task
+        serial = type(pool) is Pool and self._choices.get("workers", 1) == 1
+        try:
+            if serial and not self.algorithm(task, 1).steady:
+                with contextlib.suppress(Diverged):
+                    return self.search(PythonRunner(caller, Trials(journal), bounds, x0, self.rng, **settings))
+            return self.search(ExchangeRunner(Exchange(bounds, x0, Trials(journal), **settings), caller, pool))
+        finally:
+            pool.close()
+            if journal is not None:
+                journal.close()
 
 
 def _frontend(maximize: bool) -> Callable[..., Result]:
@@ -37,6 +100,10 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
         *,
         noisy: bool = False,
         batch_size: int | None = None,
+        mesh: Any = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
     ) -> Result:
         """Find the point with the lowest value of `fun` (`minimize`), or the highest (`maximize`).
 
@@ -56,10 +123,14 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             progress: Whether to show a bar. By default, in a terminal or notebook after two seconds.
             callback: Called with the `Result` so far after each generation. It stops the search by returning True
                 or raising `StopIteration`.
-            checkpoint: Reserved; must be None.
+            checkpoint: A folder, or a `Checkpoint`. The same call on the same folder goes on from where it stopped.
             noisy: `fun(x, key, *args)` gets a fresh JAX key, or with `jit=False` a NumPy generator. The answer is
                 the algorithm's recommendation, valued by fresh samples.
             batch_size: Evaluate at most this many points at once on the device.
+            mesh: A `jax.sharding.Mesh` or a list of devices, which share each batch.
+            workers: With `jit=False`, how many local processes evaluate at once; or how many calls `executor` gets.
+            executor: With `jit=False`, any `concurrent.futures` executor, or a Dask client.
+            on_error: With `jit=False`, "skip" records an evaluation that raises, or whose worker dies, as failed.
 
         An exception from `fun`, or Ctrl-C, reaches the caller with the `Result` so far as its `result` attribute.
         """
@@ -68,28 +139,28 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
         require_range("target", target, -math.inf)
         if algorithm is not None:
             require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
-        if checkpoint is not None:
-            raise NotImplementedError("this version of memejax has no checkpoints")
-        if isinstance(seed, jax.Array):
-            seed = np.asarray(
-                seed if jax.dtypes.issubdtype(seed.dtype, np.integer) else jax.random.key_data(seed)
-            ).tolist()
-        rng = np.random.default_rng(seed % 2**128 if isinstance(seed, int) else seed)
+        require_size("workers", workers)
+        require_one_of("on_error", on_error, ("raise", "skip"))
+        if jit and (workers or executor is not None or on_error == "skip"):
+            raise ValueError("workers, executor and on_error are for Python objectives: pass jit=False, or use mesh")
+        if not jit and mesh is not None:
+            raise ValueError("mesh is for JAX objectives; with jit=False use workers or executor")
         args = args if isinstance(args, tuple) else (args,)
-        settings: dict[str, Any] = {"maximize": maximize, "grad": grad, "noisy": noisy, "batch_size": batch_size}
-
-        def search(runner: Runner) -> Result:
-            limits = max_evals, max_time, target
-            return Search(runner, algorithm, *limits, rng, jit).run(ProgressBar(progress), callback)
-
-        if jit:
-            return search(DeviceRunner(Problem(fun, bounds, args, x0, **settings), is_default=algorithm is None))
-        runner = PythonRunner(fun, bounds, args, x0, rng, **settings)
-        try:
-            return search(runner)
-        except FirstOutcome as found:
-            runner.start_from(*found.args)
-        return search(runner)
+        sense = {"maximize": maximize, "noisy": noisy}
+        settings: dict[str, Any] = sense | {"grad": grad, "batch_size": batch_size}  # type: ignore[operator]
+        problem = Problem(fun, bounds, args, x0, mesh=mesh, **settings) if jit else None
+        kind = "Python objective" if problem is None else f"JAX objective in {problem.domain.lower.dtype}"
+        rng, folder = open_run(checkpoint, kind, bounds, x0, args, algorithm, seed, max_evals, **sense)
+        limits = Limits(*(None if limit is None else float(limit) for limit in (max_evals, max_time, target)))
+        call = _Call(algorithm, limits, rng, folder, (progress, callback))
+        if problem is not None:
+            runner = DeviceRunner(problem, is_default=algorithm is None)
+            if folder is not None:
+                runner.require_same_objective(folder)
+            return call.search(runner)
+        pool = Borrowed(executor, workers) if executor is not None else Processes(workers) if workers else Pool()
+        caller = Caller(fun, args, rng.integers(2**32, size=4).tolist() if noisy else None, on_error == "skip")
+        return call.search_in_python(caller, pool, bounds, x0, settings)
 
     optimize.__name__ = optimize.__qualname__ = "maximize" if maximize else "minimize"
     return optimize

@@ -1,5 +1,6 @@
 """Runs a search on a plain Python objective: the same ticks, from a loop, with one jitted call for each."""
 
+import copy
 import functools
 import math
 import time
@@ -12,55 +13,31 @@ import numpy as np
 from jax import Array
 
 from memejax.core import driver, random
-from memejax.core.algorithm import Algorithm, Task, Wrapper
+from memejax.core.algorithm import Algorithm
 from memejax.core.ask_tell import Query, ask, tell_in_turn
 from memejax.core.count import Count
 from memejax.core.driver import State
-from memejax.core.objective import standardise
+from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
-from memejax.core.plan import Plan, Update, focus_on
 from memejax.core.problem import Evaluation, Problem
-from memejax.core.pytree import Struct
 from memejax.frontends.packing import Packing, pack
-from memejax.frontends.runner import Milestone, Stretch
+from memejax.frontends.runner import Diverged, Reshaped, Runner, Stretch, Watched
+from memejax.frontends.trials import Caller, Trials, violation
+from memejax.storage.journal import Trial
+from memejax.storage.snapshots import CheckpointError, named_leaves
 
 # On a state of up to this many numbers a tick is all overhead, so optimising its code would only slow the start.
 _SMALL_STATE = 5000
 
 
-class _WatchedState(Struct):
-    inner: Any
-    milestone: Milestone
-
-
-class _Watched(Wrapper):
-    """Keeps each generation's milestone, since `ask` runs on past the generation's end."""
-
-    algorithm: Algorithm
-    problem: Problem
-
-    @property
-    def inner(self) -> Algorithm:
-        return self.algorithm
-
-    def _watch(self, inner: Any) -> _WatchedState:
-        return _WatchedState(inner, Milestone.of(self.algorithm, self.problem, inner))
-
-    def init(self, task: Task, key: Array, start: Array) -> _WatchedState:
-        return self._watch(self.algorithm.init(task, key, start))
-
-    def plan(self, task: Task) -> Plan:
-        return (*focus_on("inner", self.algorithm.plan(task)), Update(lambda state, key: self._watch(state.inner)))
-
-
-def _view(watched: _Watched, state: State, query: Query) -> tuple[Any, ...]:
+def _view(watched: Watched, state: State, query: Query) -> tuple[Any, ...]:
     """What the loop reads at each tick. The head is fixed, so that it can be read without unpacking."""
     milestone = state.search.milestone
     head = (state.generation, state.done, state.best.aux, milestone.converged)
     return head, query.live, query.values, Stretch(state.best.value, state.evaluations, milestone)
 
 
-def _tick(packing: Packing, watched: _Watched, packed: Array, results: Array) -> tuple[Array, Array]:
+def _tick(packing: Packing, watched: Watched, packed: Array, results: Array) -> tuple[Array, Array]:
     """Tell and ask again. A row of `results` is: heard, the call's number, value, constraints, residuals."""
     state, query = packing.unpack(packed)
     problem = watched.problem
@@ -77,7 +54,7 @@ def _jitted_tick(packing: Packing, structure: Any) -> Callable[..., tuple[Array,
     small = sum(math.prod(shape) for shape, _ in packing.leaves) <= _SMALL_STATE
     return jax.jit(
         lambda *arrays: _tick(packing, structure.unflatten(arrays[:-2]), *arrays[-2:]),
-        compiler_options={"xla_backend_optimization_level": 0} if small and jax.default_backend() == "cpu" else None,
+        compiler_options={"xla_backend_optimization_level": 0} if small else None,
     )
 
 
@@ -86,60 +63,64 @@ def _random_values(problem: Problem, words: Array) -> Array:
     return problem.domain.decode(problem.domain.sample(random.from_words(words), 1))[0]
 
 
-def _float64() -> Any:
-    """Entered around each of our own calls, so that an objective which uses JAX keeps its caller's setting."""
-    return jax.enable_x64(True)
-
-
-class FirstOutcome(Exception):
-    """A point and its outcome, which has constraints or residuals that the failed calls before it did not show."""
-
-
-class PythonRunner:
+class PythonRunner(Runner):
     """Building one evaluates the first point, which shows what the objective returns."""
 
-    def __init__(
-        self, fun: Callable[..., Any], space: Any, args: tuple, x0: Any, rng: np.random.Generator, **settings: Any
-    ) -> None:
-        self._build = functools.partial(Problem, None, space, **settings)
-        with _float64():
-            self.problem = problem = self._build(x0=x0)
-            words = rng.integers(2**32, size=2, dtype=np.uint32)
-            start = np.asarray(_random_values(problem, words) if x0 is None else problem.start)
-        extra = (rng, *args) if problem.noisy else args
-        self._call = lambda values: fun(problem.layout.to_python(values), *extra)
-        self._calls = 0
-        started = time.perf_counter()
-        first = standardise(self._call(start), np)
-        self.seconds = time.perf_counter() - started
-        self.start_from(start, first)
+    trials: Trials
 
-    def start_from(self, values: np.ndarray, outcome: Outcome) -> None:
-        """Shape the problem after an outcome, whose point will be the first of the search."""
-        self._first: Outcome | None = outcome
+    def __init__(
+        self, caller: Caller, trials: Trials, space: Any, x0: Any, rng: np.random.Generator, **settings: Any
+    ) -> None:
+        self._build, self._caller, self.trials = functools.partial(Problem, None, space, **settings), caller, trials
+        with float64():
+            self.problem = problem = self._build(x0=x0)
+            words = copy.deepcopy(rng).integers(2**32, size=4, dtype=np.uint32)[2:]
+            start = np.asarray(_random_values(problem, words) if x0 is None else problem.start)
+        self._calls, self._origin = 0, time.perf_counter()
+        self._start_from(self._trial(start))
+        self.seconds = time.perf_counter() - self._origin
+
+    def _trial(self, values: np.ndarray) -> Trial:
+        trials, caller, started = self.trials, self._caller, time.perf_counter()
+        if trials.upcoming is not None:
+            if not np.array_equal(trials.upcoming.values, values):
+                raise Diverged
+            trial = trials.replayed()
+            self._origin = started - trial.clock
+            trials.add(trial, is_new=False)
+            return trial
+        number = trials.count + 1
+        value, details, error = caller.outcome(caller.fun, *caller.arguments(self.problem.layout, values, number))
+        ended = time.perf_counter()
+        trial = Trial(values.copy(), value, details, ended - started, ended - self._origin, number, error)
+        trials.add(trial)
+        return trial
+
+    def _start_from(self, trial: Trial) -> None:
+        """Shape the problem after a trial, whose point will be the first of the search."""
+        self._first: Trial | None = trial
+        self._began_at = self._calls
         # The aux stays on the host, where it can be anything. The device holds the number of its call.
-        returns = outcome.replace(aux=0.0)
+        returns = (self.trials.example or Outcome(0.0)).replace(aux=0.0)
         given = self.problem.has_x0 and self._calls == 0
-        with _float64():
-            self.problem = self._build(x0=self.problem.layout.to_python(values), returns=returns)
+        with float64():
+            self.problem = self._build(x0=self.problem.layout.to_python(trial.values), returns=returns)
         self.problem._set(has_x0=given)
-        self._shapes = jax.tree.map(np.shape, vars(returns.replace(aux=None)))
-        self._all_failed = True
         self._auxes: dict[float, Any] = {}
 
-    def begin(self, algorithm: Algorithm, key: Any, max_evals: int | None, target: float | None) -> None:
+    def begin(self, algorithm: Algorithm, key: Any, max_evals: int, target: float | None) -> None:
         self._goal = -np.inf if target is None or self.problem.noisy else self.problem.sign * target
-        watched = _Watched(algorithm, self.problem)
-        with _float64():
+        watched = Watched(algorithm, self.problem)
+        with float64():
             state = driver.init(watched, self.problem, key, max_evals, target)
             self._load(watched, state.replace(ledger=state.ledger.replace(evaluations=Count.of(self._calls))))
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
-        watched = _Watched(algorithm, self.problem)
-        with _float64():
+        watched = Watched(algorithm, self.problem)
+        with float64():
             self._load(watched, driver.restart(watched, self.problem, self._state(), from_x0))
 
-    def _load(self, watched: _Watched, state: State) -> None:
+    def _load(self, watched: Watched, state: State) -> None:
         """Pack a new search and ask for its first points, off the clock."""
         shapes = ask.eval_shape(watched, self.problem, state)[0]
         unasked = jax.tree.map(lambda leaf: np.full(leaf.shape, -1).astype(leaf.dtype), shapes)
@@ -161,7 +142,7 @@ class PythonRunner:
 
     def _tell(self) -> None:
         packed, _, results = self._now
-        with _float64():
+        with float64():
             packed, view = self._tick(*self._settings, packed, results)
         # One assignment, so that Ctrl-C can neither lose results nor tell them twice.
         self._now = (packed, np.asarray(view), self._blank_results())
@@ -178,36 +159,28 @@ class PythonRunner:
         lanes, results, sign = self._lanes, self._now[2], self.problem.sign
         points = self._view[4 + lanes : 4 + lanes * (1 + self.problem.domain.size)].reshape(lanes, -1)
         for lane in self._view[4 : 4 + lanes].nonzero()[0].tolist():
-            returned, self._first = self._call(points[lane]) if self._first is None else self._first, None
-            if isinstance(returned, float) and self._columns == 3:
-                results[lane], value = (1, self._calls, returned), returned
-                self._all_failed = self._all_failed and not math.isfinite(returned)
-            else:
-                value = self._enter(points[lane], returned, results[lane])
+            trial, self._first = self._first or self._trial(points[lane]), None
+            results[lane, :3] = 1, self._calls, trial.value
+            if trial.details is not None:
+                self._enter(trial, trial.details, results[lane])
             self._calls += 1
-            if -np.inf < sign * value <= self._goal or time.perf_counter() > deadline:
+            reached = -np.inf < sign * trial.value <= self._goal and violation(trial) <= 0
+            if reached or trial.clock > deadline:
                 break
 
-    def _enter(self, values: np.ndarray, returned: Any, row: np.ndarray) -> float:
-        """Write an outcome into its row. Gives its value, or NaN if it is infeasible."""
-        outcome = standardise(returned, np)
-        numbers = outcome.replace(aux=None)
-        if not np.isfinite(outcome.value):
-            row[2:] = np.nan
-        elif (shapes := jax.tree.map(np.shape, vars(numbers))) == self._shapes:
-            row[2:], self._all_failed = pack(numbers, np), False
-        elif self._all_failed:
-            raise FirstOutcome(values, outcome)
-        else:
-            raise ValueError(f"the objective's first outcome had the shapes {self._shapes}, but a later one {shapes}")
-        if outcome.aux is not None:
-            self._auxes[self._calls] = outcome.aux
-        row[:2] = 1, self._calls
-        return outcome.value if outcome.constraints is None or (outcome.constraints <= 0).all() else np.nan
+    def _enter(self, trial: Trial, details: Outcome, row: np.ndarray) -> None:
+        """Write the rest of an outcome into its row."""
+        if math.isfinite(trial.value):
+            numbers = pack(details.replace(aux=None), np)
+            if len(numbers) != len(row) - 2:
+                self._start_from(trial)
+                raise Reshaped
+            row[2:] = numbers
+        if details.aux is not None:
+            self._auxes[self._calls] = details.aux
 
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
-        started = time.perf_counter()
-        deadline += started - self.seconds
+        self._origin = time.perf_counter() - self.seconds
         tail = 4 + self._lanes * (1 + self.problem.domain.size)
         rows: list[np.ndarray] = []
         while True:
@@ -215,13 +188,13 @@ class PythonRunner:
             self._evaluate(deadline)
             self._tell()
             ended, (done, _, converged) = self._view[0] != generation, self._view[1:4]
-            over = done or time.perf_counter() > deadline
+            over = done or time.perf_counter() - self._origin > deadline
             if ended or over:
                 rows.append(self._view[tail:].copy())
             if over or (ended and (converged or len(rows) >= generations or self._calls >= pause_at)):
                 break
         stretch = self._stretch_packing.unpack(np.stack(rows))
-        self.seconds += time.perf_counter() - started
+        self.seconds = time.perf_counter() - self._origin
         return stretch.replace(evaluations=np.asarray(stretch.evaluations))
 
     @property
@@ -236,3 +209,33 @@ class PythonRunner:
             self._tell()
         state = self._state()
         return state.replace(search=state.search.inner), self._auxes.get(self._view[2])
+
+    def export(self) -> dict[str, Any]:
+        assert self.trials.journal is not None
+        self.trials.journal.sync()
+        layout = [[name, *np.shape(leaf)] for name, leaf in named_leaves(self._state()).items()]
+        books = {"calls": self._calls, "began_at": self._began_at, "seconds": self.seconds, "layout": str(layout)}
+        return books | {"packed": np.asarray(self._now[0]), "view": self._view}
+
+    def accepts(self, exported: dict[str, Any], same_limits: bool) -> bool:
+        """The limits have shaped the open query, so under new ones the whole journal is replayed instead."""
+        assert self.trials.journal is not None
+        if self.trials.journal.count < exported["calls"]:
+            raise CheckpointError(
+                f"the journal has lost evaluations: it holds {self.trials.journal.count} of the {exported['calls']} "
+                "that were paid for. Delete the snapshots beside it to go on from those"
+            )
+        return same_limits and exported["began_at"] == self._began_at
+
+    def restore(self, exported: dict[str, Any]) -> None:
+        if exported["layout"] != self.export()["layout"]:
+            raise Diverged
+        self._now = (exported["packed"], exported["view"], self._blank_results())
+        best, trial = self._view[2], self._first
+        while trial is not None:
+            if self.trials.count - 1 == best and trial.details is not None:
+                self._auxes = {best: trial.details.aux}
+            trial = self.trials.replayed() if self.trials.count < exported["calls"] else None
+            if trial is not None:
+                self.trials.add(trial, is_new=False)
+        self._first, self._calls, self.seconds = None, exported["calls"], exported["seconds"]

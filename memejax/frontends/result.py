@@ -1,6 +1,8 @@
 """What `minimize` returns."""
 
 import dataclasses
+import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
 from memejax.core.driver import Info, State
 from memejax.frontends.logbook import Logbook
+from memejax.frontends.trials import Trials
 
 
 class Solution(NamedTuple):
@@ -45,6 +48,43 @@ class Result:
     algorithm: Algorithm = dataclasses.field(repr=False)
     _sign: float = dataclasses.field(repr=False)
     _logbook: Logbook = dataclasses.field(repr=False)
+    _trials: Trials | None = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        state: State,
+        aux: Any,
+        sign: float,
+        algorithm: Algorithm,
+        logbook: Logbook,
+        trials: Trials | None,
+        message: str,
+        seconds: float = math.nan,
+        target: float | None = None,
+        interrupted: bool = False,
+    ) -> "Result":
+        best = state.best
+        fun, violation = float(best.value), 0.0 if best.violation is None else float(best.violation)
+        success = False
+        if not math.isfinite(fun):
+            message = f"no finite value was seen; {message}"
+        elif violation > 0:
+            message = f"no feasible point was found: the least constraint violation is {violation:.6g}; {message}"
+        elif target is not None and sign * fun > sign * target:
+            message = f"the target was not reached; {message}"
+        elif not interrupted:
+            success, message = True, message if target is None else "the target was reached"
+        counts = int(state.evaluations), int(state.gradient_evaluations)
+        x, books = best.layout.to_python(np.asarray(best.values)), (sign, logbook.frozen(), trials)
+        return cls(x, fun, *counts, success, message, violation, aux, seconds, state, algorithm, *books)
+
+    @functools.cached_property
+    def trials(self) -> Any:
+        """A DataFrame with a row for each evaluation of a Python objective, in the order in which they came back."""
+        if self._trials is None:
+            raise AttributeError("only a Python objective (jit=False) has trials; see `history`")
+        return self._trials.frame(self.state.best.layout, self.nfev)
 
     @property
     def history(self) -> Info:

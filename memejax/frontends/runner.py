@@ -1,14 +1,16 @@
-"""What `minimize` needs from the two ways of running a search: on the device, or around a Python objective."""
+"""What `minimize` needs from the ways of running a search: on the device, or around a Python objective."""
 
-from typing import Any, Protocol
+from typing import Any
 
 from jax import Array
 
-from memejax.core.algorithm import Algorithm
+from memejax.core.algorithm import Algorithm, Task, Wrapper
 from memejax.core.driver import Info, State
 from memejax.core.outcome import Score
+from memejax.core.plan import Plan, Reply, Update, focus_on
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct
+from memejax.frontends.trials import Trials
 
 
 class Milestone(Struct):
@@ -40,21 +42,88 @@ class Stretch(Struct):
         return Info(self.best, self.evaluations, self.milestones.details)
 
 
-class Runner(Protocol):
-    """`seconds` is the time spent searching so far, without compilation."""
+class WatchedState(Struct):
+    inner: Any
+    milestone: Milestone
+
+
+class Watched(Wrapper):
+    """Keeps each generation's milestone, since `ask` runs on past the generation's end."""
+
+    algorithm: Algorithm
+    problem: Problem
+
+    @property
+    def inner(self) -> Algorithm:
+        return self.algorithm
+
+    def _watch(self, inner: Any) -> WatchedState:
+        return WatchedState(inner, Milestone.of(self.algorithm, self.problem, inner))
+
+    def init(self, task: Task, key: Array, start: Array) -> WatchedState:
+        return self._watch(self.algorithm.init(task, key, start))
+
+    def observe(self, task: Task, state: WatchedState, points: Array, reply: Reply) -> WatchedState:
+        return state.replace(inner=self.algorithm.observe(task, state.inner, points, reply))
+
+    def plan(self, task: Task) -> Plan:
+        return (*focus_on("inner", self.algorithm.plan(task)), Update(lambda state, key: self._watch(state.inner)))
+
+
+class Reshaped(Exception):
+    """An outcome has shown constraints or residuals. The runner has a new problem, and its search must begin again."""
+
+
+class Diverged(Exception):
+    """The search asks for another point than the journal holds, as it may on another machine or after an upgrade."""
+
+
+class Runner:
+    """Evaluates what an algorithm asks for.
+
+    Attributes:
+        seconds: The time spent searching so far, without compilation.
+        trials: Those of a Python objective. On the device there are none.
+        workers: How many evaluations of a Python objective run at once.
+        exhausted: No point is left that has not been evaluated.
+    """
 
     problem: Problem
     seconds: float
+    trials: Trials | None = None
+    workers = 1
+    exhausted = False
 
-    def begin(self, algorithm: Algorithm, key: Any, max_evals: int | None, target: float | None) -> None: ...
+    def begin(self, algorithm: Algorithm, key: Any, max_evals: int, target: float | None) -> None:
+        raise NotImplementedError
 
-    def restart(self, algorithm: Algorithm, from_x0: bool) -> None: ...
+    def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
+        raise NotImplementedError
 
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
         """Run at most `generations`. Stop after one that converges, ends the run, or passes a limit given here."""
+        raise NotImplementedError
+
+    def finish(self, wait: bool) -> Stretch | None:
+        """Take in the evaluations that are under way, or only those that have ended."""
+        return None
 
     @property
-    def done(self) -> bool: ...
+    def done(self) -> bool:
+        raise NotImplementedError
 
     def snapshot(self) -> tuple[State, Any]:
         """The state with all that has been evaluated, even after an exception, and the best point's aux."""
+        raise NotImplementedError
+
+    def export(self) -> dict[str, Any] | None:
+        """What `restore` needs, as plain data. None if the journal alone serves."""
+        return None
+
+    def accepts(self, exported: dict[str, Any], same_limits: bool) -> bool:
+        """Whether it can go on from there."""
+        return False
+
+    def restore(self, exported: dict[str, Any]) -> None:
+        """Take the place of the runner that exported this. It must have begun the same algorithm."""
+        raise NotImplementedError

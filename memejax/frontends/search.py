@@ -1,51 +1,84 @@
 """The host's side of `minimize`: it runs the stages of a search in stretches, and decides when to stop."""
 
+import contextlib
+import copy
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
 from memejax.core.count import UNLIMITED
-from memejax.frontends.defaults import default_algorithm, default_budget
+from memejax.frontends.defaults import default_budget
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.progress import ProgressBar
 from memejax.frontends.result import Result
-from memejax.frontends.runner import Runner
+from memejax.frontends.runner import Diverged, Reshaped, Runner
+from memejax.storage.checkpoint import RunFolder
+from memejax.storage.snapshots import filled, named_leaves
 
 # How long the search runs between looks at the clock, the progress bar and Ctrl-C.
 _STRETCH_SECONDS = 0.1
 # With no limit given, the search stops after this share of the default budget without a relative gain of this size.
-_STALL_SHARE = {True: 0.2, False: 0.05}
+_STALL_SHARE = {"device": 0.2, "python": 0.05, "costly": 0.005}
 _STALL_GAIN = 1e-8
 # The most of a time limit that a prelude may take.
 _PRELUDE_SHARE = 0.3
 
 
+class Limits(NamedTuple):
+    max_evals: float | None
+    max_time: float | None
+    target: float | None
+
+
+@dataclasses.dataclass
+class Progress:
+    """Where the host stands.
+
+    Attributes:
+        review_at: The count at which the best score is next held against `reviewed`.
+        stage_start: The count at which this stage began. `stage_lengths` are those of the stages before it.
+        findings: The last state of the prelude, once it is over.
+        verdict: Why the search has ended, if it has.
+    """
+
+    review_at: int
+    reviewed: tuple[float, float] = (math.nan, math.nan)
+    stage_start: int = 0
+    stage_lengths: list[int] = dataclasses.field(default_factory=list)
+    findings: dict[str, Any] | None = None
+    verdict: str = ""
+
+
 class Search:
+    """`planned` is the budget that the algorithm was chosen for."""
+
     def __init__(
         self,
         runner: Runner,
-        algorithm: Algorithm | None,
-        max_evals: int | None,
-        max_time: float | None,
-        target: float | None,
+        algorithm: Algorithm,
+        limits: Limits,
+        planned: int,
         rng: np.random.Generator,
-        on_device: bool,
+        folder: RunFolder | None,
     ) -> None:
         task = runner.problem.task
-        self.runner, self.target, self.logbook = runner, target, Logbook(task.domain)
-        self.stops_itself = max_evals is None and max_time is None
-        self.max_time = math.inf if max_time is None else max_time
-        self.budget = int(min(default_budget(task) if self.stops_itself else max_evals or UNLIMITED, UNLIMITED))
-        self.stall = int(self.budget * _STALL_SHARE[on_device]) if self.stops_itself and not task.noisy else UNLIMITED
-        if algorithm is None:
-            algorithm = default_algorithm(task, default_budget(task) if max_evals is None else self.budget)
-        self.chosen, self.rng, self.prelude = algorithm, rng, algorithm.prelude(task, self.budget)
+        self.runner, self.limits, self.logbook, self.folder = runner, limits, Logbook(task.domain), folder
+        self.stops_itself = limits.max_evals is None and limits.max_time is None
+        self.max_time = math.inf if limits.max_time is None else limits.max_time
+        self.budget = int(min(default_budget(task) if self.stops_itself else limits.max_evals or UNLIMITED, UNLIMITED))
+        share = _STALL_SHARE["device" if runner.trials is None else "costly" if algorithm.steady else "python"]
+        self.stall = int(self.budget * share) if self.stops_itself and not task.noisy else UNLIMITED
+        self.progress, self.chosen, self.rng = Progress(self.stall), algorithm, copy.deepcopy(rng)
+        self.prelude = algorithm.prelude(task, planned if limits.max_evals or self.stops_itself else UNLIMITED)
         self.algorithm = self.prelude or self._first_stage(algorithm)
-        runner.begin(self.algorithm, rng.integers(2**32, size=2, dtype=np.uint32), self.budget, target)
+        # Whether the runner and the host's books agree, so that a snapshot would be sound.
+        self._in_step = True
+        self._start(self.rng.integers(2**32, size=2, dtype=np.uint32))
 
     def _first_stage(self, algorithm: Algorithm) -> Algorithm:
         task = self.runner.problem.task
@@ -54,10 +87,55 @@ class Search:
         self.stages = outer.stages(task, self.rng)
         return next(self.stages)
 
+    def _end_prelude(self, findings: Any) -> None:
+        assert self.prelude is not None
+        self.algorithm, self.prelude = self._first_stage(self.chosen.informed(self.prelude, findings)), None
+
+    def _start(self, key: np.ndarray) -> None:
+        """From the newest snapshot that the runner can use, or from the beginning."""
+        runner, snapshots = self.runner, () if self.folder is None else self.folder.snapshots()
+        saved = next(
+            (each for each in snapshots if runner.accepts(each["runner"], each["limits"] == [*self.limits])), None
+        )
+        if saved is not None:
+            self.progress, self.logbook = Progress(**saved["progress"]), self.logbook.restored(saved["logbook"])
+            if saved["limits"] != [*self.limits]:
+                self.progress.verdict, self.progress.review_at = "", self.logbook.evaluations + self.stall
+        if self.progress.findings is not None:
+            runner.begin(self.algorithm, key, self.budget, self.limits.target)
+            self._end_prelude(filled(runner.snapshot()[0].search, self.progress.findings))
+        for length in self.progress.stage_lengths:
+            self.algorithm = self.stages.send(length)
+        runner.begin(self.algorithm, key, self.budget, self.limits.target)
+        if saved is not None and self.folder is not None:
+            runner.restore(saved["runner"])
+            self.folder.resumed_at(runner.seconds)
+            self.progress.verdict = self.progress.verdict or self._limit_reached()
+
+    def _keep(self, now: bool = False) -> None:
+        def contents() -> dict[str, Any] | None:
+            exported, own = self.runner.export(), {"progress": vars(self.progress), "limits": [*self.limits]}
+            return None if exported is None else own | {"runner": exported, "logbook": self.logbook.export()}
+
+        if self.folder is not None:
+            self.folder.keep(self.runner.seconds, contents, now)
+
     def run(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> Result:
         try:
-            return self.result(self._until_stopped(bar, callback))
+            began_ended = bool(self.progress.verdict)
+            message = self._until_stopped(bar, callback)
+            self.logbook.add(self.runner.finish(wait=True))
+            if not began_ended:
+                self._keep(now=True)
+            return self.result(message)
+        except (Reshaped, Diverged):
+            raise
         except BaseException as error:
+            # Other workers' evaluations are paid for. A second failure must not hide the first.
+            with contextlib.suppress(Exception, KeyboardInterrupt):
+                self.logbook.add(self.runner.finish(wait=isinstance(error, Exception)))
+                if self._in_step and self.runner.trials is None and self.logbook.evaluations:
+                    self._keep(now=True)
             partial = self.result(f"stopped by {type(error).__name__}", interrupted=True)
             error.result = partial  # type: ignore[attr-defined]
             error.add_note(f"memejax: the best of {partial.nfev} evaluations is in this exception's `result`")
@@ -66,68 +144,67 @@ class Search:
             bar.close()
 
     def _until_stopped(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> str:
-        runner = self.runner
-        generations, stage_start, review_at, reviewed = 1, 0, self.stall, (math.nan, math.nan)
-        while True:
+        runner, generations = self.runner, 1
+        while not self.progress.verdict:
             before = runner.seconds
-            stretch = runner.advance(generations, review_at, self.max_time)
+            stretch = runner.advance(generations, self.progress.review_at, self.max_time)
+            self._in_step = False
             self.logbook.add(stretch)
-            spent = int(stretch.evaluations[-1])
-            bar.update(
-                runner.seconds,
-                max(spent / self.budget, runner.seconds / max(self.max_time, 1e-9)),
-                spent,
-                stretch.best[-1],
-            )
-            if callback is not None and _asks_to_stop(callback, self.result("still running")):
+            spent, ended = self.logbook.evaluations, bool(stretch.milestones.converged[-1])
+            share = max(spent / self.budget, runner.seconds / max(self.max_time, 1e-9))
+            bar.update(runner.seconds, share, spent, stretch.best[-1])
+            shown = None if callback is None else self.result("still running")
+            self.progress.verdict = self._limit_reached() or self._review(spent) or self._next_stage(spent, ended)
+            self._in_step = True
+            if callback is not None and shown is not None and _asks_to_stop(callback, shown):
                 return "the callback stopped the search"
-            if runner.done:
-                return f"the budget of {self.budget:,} evaluations is spent"
-            if runner.seconds >= self.max_time:
-                return f"the time limit of {self.max_time:g} s is reached"
-            # Reviews fall at set counts, so that the answer does not depend on how the stretches were cut.
-            if spent >= review_at:
-                result = self.result("")
-                standing = (result.violation, result.fun)
-                if self.prelude is None and np.allclose(standing, reviewed, rtol=_STALL_GAIN, atol=0):
-                    return f"converged: no gain in the last {self.stall:,} evaluations"
-                review_at, reviewed = spent + self.stall, standing
-            ended = stretch.milestones.converged[-1]
-            if self.prelude is not None and (ended or runner.seconds > _PRELUDE_SHARE * self.max_time):
-                self.algorithm = self._first_stage(self.chosen.informed(self.prelude, runner.snapshot()[0].search))
-                runner.restart(self.algorithm, from_x0=True)
-                self.prelude, generations, stage_start = None, 1, spent
-                review_at, reviewed = spent + self.stall, (math.nan, math.nan)
-            elif ended:
-                if self.stops_itself and not self.restarts:
-                    return "converged"
-                self.algorithm, stage_start = self.stages.send(spent - stage_start), spent
-                runner.restart(self.algorithm, from_x0=False)
-                generations = max(1, generations // 4)
+            if not self.progress.verdict:
+                self._keep()
+            if spent == self.progress.stage_start:
+                generations = max(1, generations // 4) if self.progress.stage_lengths else 1
             elif callback is None:
                 pace = (runner.seconds - before) / len(stretch.best)
                 room = min(_STRETCH_SECONDS, self.max_time - runner.seconds)
                 generations = max(1, min(16 * generations, int(room / max(pace, 1e-9))))
+        return self.progress.verdict
+
+    def _limit_reached(self) -> str:
+        if self.runner.exhausted:
+            return "every point of the space has been evaluated"
+        if self.runner.done:
+            return f"the budget of {self.budget:,} evaluations is spent"
+        return f"the time limit of {self.max_time:g} s is reached" if self.runner.seconds >= self.max_time else ""
+
+    def _review(self, spent: int) -> str:
+        """Reviews fall at set counts, so that the answer does not depend on how the stretches were cut."""
+        if spent < self.progress.review_at:
+            return ""
+        result = self.result("")
+        standing = (result.violation, result.fun)
+        if self.prelude is None and np.allclose(standing, self.progress.reviewed, rtol=_STALL_GAIN, atol=0):
+            return f"converged: no gain in the last {self.stall:,} evaluations"
+        self.progress.review_at, self.progress.reviewed = spent + self.stall, standing
+        return ""
+
+    def _next_stage(self, spent: int, ended: bool) -> str:
+        runner, progress = self.runner, self.progress
+        if self.prelude is not None and (ended or runner.seconds > _PRELUDE_SHARE * self.max_time):
+            findings = runner.snapshot()[0].search
+            self._end_prelude(findings)
+            runner.restart(self.algorithm, from_x0=True)
+            self.progress = Progress(spent + self.stall, stage_start=spent, findings=named_leaves(findings))
+        elif ended:
+            if self.stops_itself and not self.restarts:
+                return "converged"
+            progress.stage_lengths.append(spent - progress.stage_start)
+            self.algorithm, progress.stage_start = self.stages.send(progress.stage_lengths[-1]), spent
+            runner.restart(self.algorithm, from_x0=False)
+        return ""
 
     def result(self, message: str, interrupted: bool = False) -> Result:
-        state, aux = self.runner.snapshot()
-        sign, best = self.runner.problem.sign, state.best
-        fun, violation = float(best.value), 0.0 if best.violation is None else float(best.violation)
-        success = False
-        if not math.isfinite(fun):
-            message = f"no finite value was seen; {message}"
-        elif violation > 0:
-            message = f"no feasible point was found: the least constraint violation is {violation:.6g}; {message}"
-        elif self.target is not None and sign * fun > sign * self.target:
-            message = f"the target was not reached; {message}"
-        elif not interrupted:
-            success, message = True, message if self.target is None else "the target was reached"
-        counts = int(state.evaluations), int(state.gradient_evaluations)
-        x = best.layout.to_python(np.asarray(best.values))
-        seconds = self.runner.seconds
-        return Result(
-            x, fun, *counts, success, message, violation, aux, seconds, state, self.algorithm, sign, self.logbook
-        )
+        runner = self.runner
+        books = (self.algorithm, self.logbook, runner.trials, message, runner.seconds, self.limits.target, interrupted)
+        return Result.of(*runner.snapshot(), runner.problem.sign, *books)
 
 
 def _asks_to_stop(callback: Callable[[Result], Any], result: Result) -> bool:

@@ -45,3 +45,18 @@ def memes(run: Result | Info, ax: Axes | None = None, bins: int = 40) -> Axes:
         axes.legend(loc="lower right")
     axes.set(xlabel="evaluations", ylabel="share of local search", xlim=(0, edges[-1]), ylim=(0, 1))
     return axes
+
+
+def models(run: Result | Info, ax: Axes | None = None) -> Axes:
+    """The weight of each surrogate model in the ensemble, as the run goes on."""
+    history = history_of(run)
+    if "model_weights" not in history.details:
+        raise ValueError("this run used no surrogates; its algorithm must be, or contain, mj.SurrogateAssisted")
+    weights, evaluations = history.details["model_weights"], np.asarray(history.evaluations)
+    # Islands report a column each.
+    shares = [np.reshape(jax.device_get(own), (len(evaluations), -1)).mean(axis=1) for own in weights.values()]
+    axes = axes_or_new(ax)
+    axes.stackplot(evaluations, shares, labels=list(weights), step="pre")
+    axes.legend(loc="lower right")
+    axes.set(xlabel="evaluations", ylabel="weight in the ensemble", xlim=(0, evaluations[-1]), ylim=(0, 1))
+    return axes

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.checks import require_size
-from memejax.core.fingerprint import Fingerprint
+from memejax.core.fingerprint import Traced
 from memejax.programs import elementary
 
 
@@ -50,11 +50,11 @@ class Primitive:
         """The function as it is now, so that compiled code is not reused after a global that it reads has changed."""
         if self.is_built_in:
             return self
-        return Primitive(self.name, self.arity, _Trace(self.function, [jax.ShapeDtypeStruct((), dtype)] * self.arity))
+        return Primitive(self.name, self.arity, Traced(self.function, [jax.ShapeDtypeStruct((), dtype)] * self.arity))
 
     def require_derivative(self) -> None:
         """For a `traced` one. The interpreter would find out only when it is compiled."""
-        if isinstance(self.function, _Trace) and self.arity:
+        if isinstance(self.function, Traced) and self.arity:
             try:
                 jax.eval_shape(
                     jax.grad(lambda *each: 1.0 * self.function(*each), tuple(range(self.arity))), *self.function.numbers
@@ -74,25 +74,6 @@ class Primitive:
             raise TypeError(f"JAX cannot call {self.name} on {self.arity} numbers: {error}") from error
         if shape != ():
             raise ValueError(f"{self.name} must return one number, not an array of shape {shape}")
-
-
-class _Trace:
-    """A function as it is now, with the values of whatever it reads. Two are equal if they compute the same."""
-
-    def __init__(self, function: Callable[..., Any], numbers: list[jax.ShapeDtypeStruct]) -> None:
-        self._closed, fingerprint = jax.make_jaxpr(lambda *each: function(*each))(*numbers), Fingerprint()
-        fingerprint.add(self._closed)
-        self.numbers = numbers
-        self._identity = (*fingerprint.items, function if fingerprint.has_custom_rules else None)
-
-    def __call__(self, *numbers: Array) -> Array:
-        return jax.core.eval_jaxpr(self._closed.jaxpr, self._closed.consts, *numbers)[0]
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Trace) and self._identity == other._identity
 
 
 def _built_in(name: str) -> Primitive:

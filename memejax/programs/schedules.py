@@ -50,12 +50,17 @@ def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: 
     return lax.fori_loop(zero, jnp.int32(tiles), sweep, blank)[1]
 
 
+def run_taped(grammar: Grammar, symbols: Array, constants: Array, program: Any, inputs: Array) -> tuple[Array, Tape]:
+    """The outputs and the chained tape of one of the programs, on [variables, rows], on a CPU."""
+    machine = Machine(grammar, symbols, constants, program, serial=True)
+    rows = load(blank_rows(grammar, inputs.shape[-1], inputs.dtype), inputs)
+    rows, end, tape = _run_out(machine.taped_step, rows, machine.start(), machine.blank_tape(rows))
+    return machine.outputs(rows, end), chain(tape, (symbols[program] != EMPTY).sum())
+
+
 def _serial_tape(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Tape:
     def tape_of(program: Array) -> Tape:
-        machine = Machine(grammar, symbols, constants, program, serial=True)
-        rows = load(blank_rows(grammar, inputs.shape[-1], inputs.dtype), inputs[program % len(inputs)])
-        _, _, tape = _run_out(machine.taped_step, rows, machine.start(), machine.blank_tape(rows))
-        return chain(tape, (symbols[program] != EMPTY).sum())
+        return run_taped(grammar, symbols, constants, program, inputs[program % len(inputs)])[1]
 
     return lax.map(tape_of, jnp.arange(len(symbols), dtype=jnp.int32))
 

@@ -1,4 +1,4 @@
-"""The `memejax` command."""
+"""`memejax demo`."""
 
 import itertools
 from pathlib import Path
@@ -6,23 +6,13 @@ from typing import Annotated
 
 import jax
 import typer
-from matplotlib.figure import Figure
 
-from memejax import plot
 from memejax.frontends.minimize import minimize
 from memejax.problems import LENNARD_JONES_BEST, lennard_jones
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_show_locals=False)
 
 _SIZES = ", ".join(map(str, LENNARD_JONES_BEST))
 
 
-@app.callback()
-def main() -> None:
-    """Evolutionary and memetic search in JAX."""
-
-
-@app.command()
 def demo(
     atoms: Annotated[int, typer.Option(help=f"One of {_SIZES}.")] = 26,
     seed: int = 0,
@@ -32,6 +22,10 @@ def demo(
     ] = None,
 ) -> None:
     """Find the best known shape of a Lennard-Jones cluster, and draw it."""
+    from matplotlib.figure import Figure
+
+    from memejax import plot
+
     if atoms not in LENNARD_JONES_BEST:
         raise typer.BadParameter(f"choose one of {_SIZES}", param_hint="--atoms")
     known = LENNARD_JONES_BEST[atoms]

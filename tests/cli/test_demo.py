@@ -1,7 +1,7 @@
 from matplotlib.image import imread
 from typer.testing import CliRunner
 
-from memejax.frontends.cli import app
+from memejax.cli import app
 
 
 def test_the_demo_finds_the_published_energy_and_overwrites_nothing(tmp_path, monkeypatch):

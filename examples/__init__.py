@@ -1,0 +1,1 @@
+"""Whole programs that use memejax. Run one with `python -m examples.NAME`."""

@@ -1,0 +1,247 @@
+"""`memejax fit` and `memejax predict`."""
+
+import contextlib
+import json
+import math
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import platformdirs
+import typer
+
+from memejax.regression.discovery import DEFAULT_SIZE, MOST_SIZE, discover
+from memejax.regression.model import Model
+from memejax.regression.model import predict as values_of
+from memejax.regression.search import Search
+from memejax.regression.vocabulary import DEFAULT_FUNCTIONS
+from memejax.regression.writing import to_latex, to_text
+
+_HELD_OUT, _LEAST_TO_HOLD_OUT = 0.2, 8
+_SECONDS_BETWEEN_NEWS = 0.3
+
+TablePath = Annotated[
+    Path, typer.Argument(exists=True, dir_okay=False, metavar="TABLE", help="CSV, TSV, blank-separated or xlsx.")
+]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
+Encoding = Annotated[str | None, typer.Option(help="Of a text file that is not Unicode, such as cp1252.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , where the numbers leave it open.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and all else on standard error.")]
+
+
+def _say(text: str) -> None:
+    typer.echo(text, err=True)
+
+
+@contextlib.contextmanager
+def _reporting(subject: Any = None) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, IndexError) as error:
+        _say(f"Error: {error}" if subject is None else f"Error: {subject}: {error}")
+        raise typer.Exit(1) from None
+
+
+def _table(path: Path, wanted: list[str], sheet: str | None, encoding: str | None, decimal: str | None) -> Any:
+    from memejax.tables.table import Table
+
+    if decimal not in (None, ".", ","):
+        raise typer.BadParameter("it must be . or ,", param_hint="--decimal")
+    return Table(path, wanted, sheet, encoding, decimal)
+
+
+def _listed(options: list[str] | None, whole: list[str]) -> list[str]:
+    """Options that may be repeated or hold commas, unless the comma is part of a known name."""
+    parts = (part for own in options or [] for part in ([own] if own in whole else own.split(",")))
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _require_writable(table: Path, outputs: dict[str, Path | None]) -> None:
+    """Before the search, so that its result is not lost."""
+    given = {hint: path for hint, path in outputs.items() if path is not None}
+    for hint, path in given.items():
+        if not os.access(path.absolute().parent, os.W_OK):
+            raise typer.BadParameter(f"cannot write into the folder {path.parent}", param_hint=hint)
+        if (path.exists() and path.samefile(table)) or [own.resolve() for own in given.values()].count(
+            path.resolve()
+        ) > 1:
+            raise typer.BadParameter("that would overwrite the table, or the other output", param_hint=hint)
+    if (picture := outputs["--plot"]) is not None and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise typer.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
+
+
+def _keep_compiled_code() -> None:
+    folder = platformdirs.user_cache_path("memejax")
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _r2(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float | None:
+    """None where it is undefined."""
+    if len(y) < 2 or y.min() == y.max():
+        return None
+    unit = np.abs(y).max()
+    with np.errstate(all="ignore"):
+        score = 1 - weights @ ((y - predicted) / unit) ** 2 / (
+            weights @ ((y - np.average(y, weights=weights)) / unit) ** 2
+        )
+    return float(score) if math.isfinite(score) else None
+
+
+class _News:
+    """Prints the best formula whenever it changes, but not faster than anyone can read."""
+
+    def __init__(self, target: str, names: list[str]) -> None:
+        self._target, self._names, self._shown, self._at = target, names, None, -math.inf
+
+    def __call__(self, search: Search) -> None:
+        seconds, choice = time.perf_counter() - search.started, search.choice
+        if choice is not self._shown and choice.size > 1 and seconds - self._at >= _SECONDS_BETWEEN_NEWS:
+            self._shown, self._at = choice, seconds  # type: ignore[assignment]
+            text = to_text(choice.formula, self._names, digits=4)
+            _say(f"{seconds:5.1f} s  R² {1 - choice.loss / search.baseline:.6f}  {self._target} = {text}")
+
+
+def fit(
+    table: TablePath,
+    target: Annotated[str, typer.Option(help="The column to explain.")],
+    max_time: Annotated[float | None, typer.Option(min=0.01, help="The most seconds; 10 if there is no limit.")] = None,
+    max_evals: Annotated[int | None, typer.Option(min=1, help="A limit that makes the fit repeatable.")] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    ignore: Annotated[list[str] | None, typer.Option(help="Columns to leave out, with commas between them.")] = None,
+    sigma: Annotated[str | None, typer.Option(help="A column of the target's standard errors.")] = None,
+    functions: Annotated[list[str] | None, typer.Option(help=f"By default {','.join(DEFAULT_FUNCTIONS)}.")] = None,
+    max_size: Annotated[int, typer.Option(min=1, max=MOST_SIZE, help="The most nodes in a formula.")] = DEFAULT_SIZE,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    as_json: AsJson = False,
+    plot: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Draw the front and the fit into this file.")
+    ] = None,
+    save: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the model here, as JSON.")] = None,
+) -> None:
+    """Find a short formula for one column of a table. Ctrl-C stops, and prints what was found."""
+    _require_writable(table, {"--plot": plot, "--save": save})
+    with _reporting(table):
+        whole = _table(table, [target], sheet, encoding, decimal)
+        data = whole.select(target, _listed(ignore, whole.names), sigma)
+    rows = len(data.y)
+    weights = np.ones(rows) if data.sigma is None else (data.sigma.min() / data.sigma) ** 2
+    count = round(_HELD_OUT * rows) if rows >= _LEAST_TO_HOLD_OUT else 0
+    held, train = np.split(np.random.default_rng(seed).permutation(rows), [count])
+    for note in (*data.notes, f"Fitting {data.target} to {', '.join(data.names)}, on {len(train):,} of {rows:,} rows."):
+        _say(note)
+    _keep_compiled_code()
+    limits = {"max_time": 10.0 if max_time is None and max_evals is None else max_time, "max_evals": max_evals}
+    settings: dict[str, Any] = {
+        "functions": _listed(functions, []) or None,
+        "max_size": max_size,
+        "seed": seed,
+        **limits,
+    }
+    interrupted = False
+    try:
+        with _reporting():
+            arrays = data.X[train], data.y[train], data.names, weights[train]
+            model = discover(*arrays, target=data.target, watch=_News(data.target, data.names), **settings)
+    except KeyboardInterrupt as interrupt:
+        if not hasattr(interrupt, "model"):
+            raise
+        model, interrupted = interrupt.model, True
+    front = [
+        {
+            "size": size,
+            "loss": loss,
+            "r2": _r2(data.y[held], values_of(formula, data.X[held]), weights[held]),
+            "formula": model.text(at),
+        }
+        for at, (formula, size, loss) in enumerate(model.front)
+    ]
+    report = {"target": data.target, **front[model.chosen], "latex": to_latex(model.formula(), model.variables)}
+    report |= {
+        "rows": rows,
+        "held_out": count,
+        "variables": data.names,
+        "notes": data.notes,
+        "interrupted": interrupted,
+    }
+    _show(model, front, count, as_json)
+    if as_json:
+        typer.echo(json.dumps(report | {"index": model.chosen, "front": front}, allow_nan=False))
+    with _reporting():
+        if save is not None:
+            model.save(save)
+            _say(f"The model is in {save}")
+        if plot is not None:
+            _draw(model, data, held, plot)
+            _say(f"The picture is in {plot}")
+    raise typer.Exit(130 if interrupted else 0)
+
+
+def _show(model: Model, front: list[dict[str, Any]], held_out: int, err: bool) -> None:
+    def score(entry: dict[str, Any]) -> str:
+        return "-" if entry["r2"] is None else f"{entry['r2']:.6f}"
+
+    lines = ["", "  index  size       loss  held-out R²  formula, rounded"]
+    for at, entry in enumerate(front):
+        text = to_text(model.formula(at), model.variables, digits=4)
+        lines.append(
+            f"{'*' if at == model.chosen else ' '} {at:5} {entry['size']:5} {entry['loss']:10.3g} {score(entry):>12}  {text}"
+        )
+    chosen = front[model.chosen]
+    verdict = f"R² on {held_out:,} rows held out: {score(chosen) if chosen['r2'] is not None else 'undefined'}"
+    lines += ["", f"{model.target} = {chosen['formula']}", verdict if held_out else "Too few rows to hold any out."]
+    typer.echo("\n".join(lines), err=err)
+
+
+def _draw(model: Model, data: Any, held: np.ndarray, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from memejax import plot
+
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    plot.front(model, figure.add_subplot(1, 2, 1))
+    shown = held[:5000] if len(held) else slice(None)
+    axes = plot.predictions(model, data.X[shown], data.y[shown], figure.add_subplot(1, 2, 2))
+    axes.set_title("rows held out" if len(held) else "all rows")
+    figure.savefig(path, dpi=110)
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file from `fit --save`.")],
+    table: TablePath,
+    index: Annotated[int | None, typer.Option(help="Another formula of the front.")] = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    as_json: AsJson = False,
+) -> None:
+    """Apply a saved model to a table, and print a CSV column with a prediction for each row."""
+    with _reporting():
+        saved = Model.load(model)[0]
+        formula, used = saved.formula(index), saved.columns_used(index)
+    with _reporting(table):
+        names = [saved.variables[at] for at in used]
+        whole = _table(table, names or list(saved.variables), sheet, encoding, decimal)
+        numbers = whole.numbers([whole.place(name) for name in names])
+    X = np.zeros((len(numbers), len(saved.variables)))
+    X[:, used] = numbers
+    values = np.where(np.isnan(numbers).any(axis=1), np.nan, values_of(formula, X))
+    for note in whole.notes:
+        _say(note)
+    if undefined := int((~np.isfinite(values)).sum()):
+        _say(
+            f"{undefined:,} of {len(values):,} rows have no prediction: a value is missing, or the formula is undefined."
+        )
+    if as_json:
+        typer.echo(json.dumps({"predictions": [own if math.isfinite(own) else None for own in values.tolist()]}))
+    else:
+        typer.echo("\n".join(["prediction", *map(repr, values.tolist())]))

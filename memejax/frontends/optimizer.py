@@ -1,0 +1,142 @@
+"""`Optimizer`: a search for people who run the experiments themselves."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from memejax.composites.restarts import Restarts
+from memejax.core.algorithm import Algorithm
+from memejax.core.checks import require_instance, require_size
+from memejax.core.outcome import Outcome
+from memejax.frontends.defaults import costly_algorithm
+from memejax.frontends.exchange import Exchange
+from memejax.frontends.exchange_runner import stretch_of
+from memejax.frontends.logbook import Logbook
+from memejax.frontends.opening import open_run
+from memejax.frontends.result import Result
+from memejax.frontends.trials import Trials, numbers_of
+from memejax.storage.journal import Trial
+
+
+class Optimizer:
+    """Suggests points, and learns from whichever results you give it, in any order.
+
+    Args:
+        bounds: A list of `(low, high)` pairs, a space, or a dict of either.
+        seed: A whole number or a JAX key. None is a fresh one.
+        algorithm: What suggests the points; by default `SurrogateAssisted()`.
+        x0: The first suggestion.
+        maximize: Look for the highest value.
+        noisy: Points may be suggested again, and the answer is a recommendation, valued by fresh samples.
+        checkpoint: A folder in which every `ask` and `tell` is recorded. An optimizer on the same folder goes on.
+    """
+
+    def __init__(
+        self,
+        bounds: Any,
+        seed: Any = 0,
+        algorithm: Algorithm | None = None,
+        x0: Any = None,
+        maximize: bool = False,
+        noisy: bool = False,
+        checkpoint: Any = None,
+    ) -> None:
+        if algorithm is not None:
+            require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
+        settings = {"maximize": maximize, "noisy": noisy}
+        rng, folder = open_run(checkpoint, "Optimizer", bounds, x0, (), algorithm, seed, None, **settings)
+        self._trials = Trials(None if folder is None else folder.journal())
+        self._exchange = Exchange(bounds, x0, self._trials, **settings)
+        algorithm = algorithm or costly_algorithm(self._exchange.problem.task)
+        self._algorithm = algorithm if algorithm.steady or noisy else Restarts(algorithm, "same")
+        self._key, self._logbook = rng.integers(2**32, size=2, dtype=np.uint32), Logbook(self._exchange.problem.domain)
+        self._exchange.begin(self._algorithm, self._key)
+        while self._trials.upcoming is not None:
+            trial = self._trials.replayed()
+            self._propose(trial.asked - self._exchange.asked)
+            if trial.values.size:
+                self._enter(trial, is_new=False)
+
+    def _propose(self, count: int) -> list[np.ndarray]:
+        found: list[np.ndarray] = []
+        while len(found) < count and (values := self._exchange.propose()) is not None:
+            found.append(values)
+        return found
+
+    def ask(self, n: int | None = None) -> Any:
+        """`n` points that are neither known nor out; fewer if the space has no more. Without `n`, one point.
+
+        They come as the rows of an array if a point is an array, and otherwise as a list.
+        """
+        require_size("n", n, 0)
+        found, layout = self._propose(1 if n is None else n), self._exchange.problem.layout
+        if self._trials.journal is not None:
+            self._trials.journal.append(Trial(np.empty(0), math.nan, asked=self._exchange.asked))
+            self._trials.journal.close()
+        points = [layout.to_python(values) for values in found]
+        if n is None:
+            if not points:
+                raise LookupError("every point of the space has been suggested")
+            return points[0]
+        part = layout.parts[0]
+        is_array = layout.structure.num_nodes == 1 and part.options is None and part.structure is None
+        return np.array(points, int if part.whole else float).reshape(-1, *part.shape) if is_array else points
+
+    def tell(self, points: Any, values: Any) -> None:
+        """Report results, for points that were suggested or any others inside the bounds.
+
+        Nothing is recorded if any of them is refused.
+
+        Args:
+            points: Several points, a DataFrame with the columns of `result.trials`, or one point.
+            values: A number or an `Outcome` for each, or for the one. NaN or None is an experiment that failed.
+        """
+        layout = self._exchange.problem.layout
+        if isinstance(values, Outcome) and np.ndim(values.value):
+            columns = [[None] * len(values.value) if part is None else part for part in vars(values).values()]
+            values = [Outcome(**dict(zip(vars(values), row, strict=True))) for row in zip(*columns, strict=True)]
+        elif not isinstance(values, Sequence) and np.ndim(values) == 0:
+            points, values = [points], [values]
+        flat = layout.rows_of(points) if hasattr(points, "columns") else [self._flat(point) for point in points]
+        results = [numbers_of(math.nan if value is None else value) for value in values]
+        if len(flat) != len(results):
+            raise ValueError(f"there are {len(flat)} points but {len(results)} values")
+        first = next((details or Outcome(0.0) for value, details in results if math.isfinite(value)), None)
+        for point, result in zip(flat, results, strict=True):
+            self._require_inside(point)
+            self._trials.check(*result, first)
+        for point, result in zip(flat, results, strict=True):
+            self._enter(Trial(np.array(point, float), *result, asked=self._exchange.asked))
+        if self._trials.journal is not None:
+            self._trials.journal.close()
+
+    def _flat(self, point: Any) -> np.ndarray:
+        try:
+            return self._exchange.problem.layout.ravel(point)
+        except ValueError as error:
+            raise ValueError(str(error).replace("x0", "a point", 1)) from None
+
+    def _require_inside(self, values: np.ndarray) -> None:
+        problem = self._exchange.problem
+        low, high, whole = map(
+            np.asarray, (problem.domain.low_value, problem.domain.high_value, problem.domain.discrete)
+        )
+        wrong = ~((low <= values) & (values <= high)) | (whole & (values != np.round(values)))
+        if wrong.any():
+            at = int(wrong.argmax())
+            kind = "a whole number" if whole[at] else "a number"
+            raise ValueError(f"{problem.layout.name(at)} is {values[at]:g}, not {kind} in [{low[at]:g}, {high[at]:g}]")
+
+    def _enter(self, trial: Trial, is_new: bool = True) -> None:
+        if self._exchange.enter(trial, is_new):
+            self._exchange.begin(self._algorithm, self._key)
+        self._logbook.add(stretch_of(self._exchange))
+
+    @property
+    def result(self) -> Result:
+        """The best point so far, the history, and the `trials`."""
+        message = f"{self._trials.count:,} results are in, and {self._exchange.pending.total():,} are out"
+        sign, (state, aux) = self._exchange.problem.sign, self._exchange.snapshot()
+        return Result.of(state, aux, sign, self._algorithm, self._logbook, self._trials, message)

@@ -1,0 +1,59 @@
+"""Other ways to write the same formula, of which the search keeps the shortest."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from memejax.regression.formula import Call, Factor, Sum, Term, bracket, rewritten, scaled, spliced, sums
+
+
+def _over(terms: Sum, divisor: tuple[Factor, ...]) -> Sum:
+    inverse = tuple(Factor(base, -power, free) for base, power, free in divisor)
+    return tuple(Term(term.coefficient, term.factors + inverse, term.free) for term in terms)
+
+
+def _common(terms: Sum) -> tuple[Factor, ...]:
+    """For each base, the fixed power that most terms have."""
+    common = []
+    for base in dict.fromkeys(factor.base for term in terms for factor in term.factors):
+        powers = [
+            next((None if own.free else own.power for own in term.factors if own.base == base), 0) for term in terms
+        ]
+        if None not in powers:
+            common.append(Factor(base, max(powers, key=lambda power: (powers.count(power), power == 0, -abs(power)))))  # type: ignore[arg-type]
+    return tuple(factor for factor in common if factor.power)
+
+
+def rearranged(formula: Sum) -> Iterator[Sum]:
+    """Each with a factor taken out of a sum or of some of its terms, a bracket multiplied out or rescaled, or signs turned."""
+    for path, terms in sums(formula):
+        if len(terms) > 1:
+            lowest = _common(terms)
+            for divisor in dict.fromkeys([lowest, *(tuple(f for f in term.factors if not f.free) for term in terms)]):
+                inner = scaled(_over(terms, divisor), 1, free=True)
+                yield rewritten(formula, path, (Term(1.0, (*divisor, bracket(inner))),))
+        if 2 < len(terms) <= 6:
+            for pair in itertools.combinations(terms, 2):
+                if shared := _common(pair):
+                    joined = Term(1.0, (*shared, bracket(scaled(_over(pair, shared), 1, free=True))))
+                    yield rewritten(formula, path, (*(term for term in terms if term not in pair), joined))
+        for index, term in enumerate(terms):
+            for place, (base, power, free) in enumerate(term.factors):
+                if not isinstance(base, Call) or base.function is not None or free:
+                    continue
+                inner, rest = base.arguments[0], spliced(term.factors, place)
+                if power == 1:
+                    new = (Term(term.coefficient * own.coefficient, rest + own.factors) for own in inner)
+                    yield rewritten(formula, path, spliced(terms, index, *new))
+                for pivot in (own for own in inner if own.free):
+                    unit, sign = abs(pivot.coefficient), math.copysign(1, pivot.coefficient)
+                    others = scaled(tuple(own for own in inner if own is not pivot), 1 / unit, free=True)
+                    factor = bracket((Term(sign, pivot.factors, False), *others), power)
+                    yield rewritten(
+                        formula, path, spliced(terms, index, Term(term.coefficient * unit**power, (*rest, factor)))
+                    )
+                if power % 1 == 0:
+                    turned = Term(
+                        term.coefficient * (-1) ** int(power), (*rest, bracket(scaled(inner, -1), power)), term.free
+                    )
+                    yield rewritten(formula, path, spliced(terms, index, turned))

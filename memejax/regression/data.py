@@ -1,0 +1,88 @@
+"""The table as the search sees it: a shuffled sample in tiles, and views of the target."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+TILE = 128
+MOST_TILES = 64
+MOST_COLUMNS = 1024
+# Stands for the logarithm of 0. It is finite, so that the power 0 gives 1.
+_LOG_ZERO = -1e5
+# Up to this many rows, neither their order nor giving a row twice in place of a weight of 2 changes the result.
+_MOST_SORTED = 4096
+
+
+class View(NamedTuple):
+    """Some tiles, and how errors count on them.
+
+    Attributes:
+        knee: None for the user's loss. Otherwise errors are in `asinh(y / knee)`, so relative above the knee. Laws
+            that are products are far easier to find that way.
+    """
+
+    first: int
+    tiles: int
+    knee: float | None = None
+
+    def warp(self, values: np.ndarray) -> np.ndarray:
+        return values if self.knee is None else self.knee * np.arcsinh(values / self.knee)
+
+    def slope(self, values: np.ndarray) -> np.ndarray:
+        return np.ones_like(values) if self.knee is None else 1 / np.hypot(1, values / self.knee)
+
+
+class Rows(NamedTuple):
+    columns: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+
+
+class Data:
+    """`X`, `y` and `weights` are the whole table, and `sample` the rows that constants are fitted to.
+
+    Attributes:
+        centres: The mean of each column's `logs`, which has been taken off them.
+        positive: The columns that may have any exponent; `unsigned` may have any positive one.
+        varying: The columns that are not constant.
+        between: Points halfway between pairs of rows, at which a sound formula does not blow up.
+    """
+
+    def __init__(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, rng: np.random.Generator) -> None:
+        if X.shape[1] > MOST_COLUMNS:
+            raise ValueError(f"a formula can be fitted to at most {MOST_COLUMNS:,} columns, not {X.shape[1]:,}")
+        self.has_weights = weights is not None
+        weights = np.ones(len(y)) if weights is None else weights / weights.max()
+        if not weights.all():
+            X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+        self.X, self.y, self.weights = X, y, weights
+        if len(y) <= _MOST_SORTED:
+            table, owners = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)
+            X, y, weights = table[:, :-1], table[:, -1], np.bincount(owners, weights)
+            weights = (weights / weights.max()).astype(np.float32).astype(float)
+        self.distinct = len(y)
+        lowest, highest = X.min(axis=0), X.max(axis=0)
+        self.positive, self.unsigned = (lowest > 0).tolist(), (lowest >= 0).tolist()
+        self.varying = np.flatnonzero(lowest < highest).tolist()
+        chosen = rng.choice(len(y), min(len(y), TILE * MOST_TILES), replace=False)
+        # The rows at the ends of each range say most about a formula, and are where it may be undefined.
+        ends = np.unique([y.argmin(), y.argmax(), *X.argmin(axis=0)[:8], *X.argmax(axis=0)[:8]])
+        chosen = np.append(ends, chosen[~np.isin(chosen, ends)])[: len(chosen)]
+        self.sample = Rows(np.ascontiguousarray(X[chosen].T), y[chosen], weights[chosen])
+        self.tiles = -(-len(chosen) // TILE)
+        magnitudes = np.abs(self.sample.columns)
+        logs = np.log(np.where(magnitudes > 0, magnitudes, 1))
+        self.centres = (logs.sum(axis=1) / np.maximum((magnitudes > 0).sum(axis=1), 1)).tolist()
+        self.logs = np.where(magnitudes > 0, logs - np.array(self.centres)[:, None], _LOG_ZERO)
+        some = self.sample.columns[:, :1024]
+        self.between = (some + some[:, rng.permutation(some.shape[1])]) / 2
+
+    def rows(self, view: View, most: int = TILE * MOST_TILES) -> Rows:
+        span = slice(view.first * TILE, view.first * TILE + min(view.tiles * TILE, most))
+        return Rows(self.sample.columns[:, span], self.sample.target[span], self.sample.weights[span])
+
+    def tiled(self, array: np.ndarray, mode: str = "wrap") -> np.ndarray:
+        """[..., rows] as [tiles, ..., TILE], with room for the most tiles so that every table has one shape."""
+        padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % TILE)], mode)  # type: ignore[call-overload]
+        tiles = np.moveaxis(padded.reshape(*array.shape[:-1], -1, TILE), -2, 0)
+        return np.pad(tiles, [(0, MOST_TILES - len(tiles))] + [(0, 0)] * array.ndim)

@@ -1,0 +1,76 @@
+"""`discover`: from arrays to a model."""
+
+import contextlib
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from memejax.core.checks import require_range, require_size
+from memejax.regression.data import Data
+from memejax.regression.fitter import Fitter
+from memejax.regression.formula import Sum
+from memejax.regression.front import final_front
+from memejax.regression.model import Model
+from memejax.regression.search import Limits, Search
+from memejax.regression.vocabulary import Vocabulary
+
+DEFAULT_SIZE = 48
+MOST_SIZE = 100
+# With no limit given: the most evaluations, and how many may pass without a better choice.
+_BUDGET, _PATIENCE = 400_000, 80_000
+# What is kept back from a time limit for the last polish: seconds, and more for each row.
+_RESERVE, _RESERVE_PER_ROW = 0.2, 5e-7
+
+
+def discover(
+    X: np.ndarray,
+    y: np.ndarray,
+    names: Sequence[str],
+    weights: np.ndarray | None = None,
+    functions: Any = None,
+    loss: Callable[..., Any] | None = None,
+    max_size: int = DEFAULT_SIZE,
+    max_time: float | None = None,
+    max_evals: int | None = None,
+    seed: int | None = None,
+    target: str | None = None,
+    checkpoint: Any = None,
+    known: Sequence[Sum] = (),
+    watch: Callable[[Search], Any] = lambda search: None,
+) -> Model:
+    """Fit formulas to finite float64 arrays.
+
+    Args:
+        known: Formulas to start from.
+        watch: Called often with the search, whose `choice` is the best formula so far.
+
+    Ctrl-C reaches the caller with the model so far as its `model` attribute.
+    """
+    require_size("max_size", max_size)
+    require_range("max_size", max_size, 1, MOST_SIZE)
+    require_range("max_time", max_time, 1e-6)
+    require_range("max_evals", max_evals, 1)
+    if loss is not None and not callable(loss):
+        raise TypeError(f"loss must be a JAX function of (y_true, y_pred), not {loss!r}")
+    vocabulary, rng, started = Vocabulary.of(functions), np.random.default_rng(seed), time.perf_counter()
+    data = Data(X, y, weights, rng)
+    seconds = math.inf if max_time is None else max_time - (time.perf_counter() - started)
+    seconds = max(seconds - _RESERVE - _RESERVE_PER_ROW * len(y) - 0.005 * data.tiles, (max_time or 0) / 3)
+    unlimited = max_time is None and max_evals is None
+    limits = Limits(seconds, _BUDGET, _PATIENCE) if unlimited else Limits(seconds, max_evals or math.inf, math.inf)
+    # The two cores are better spent on fits than on BLAS's threads. Most candidates overflow or are undefined.
+    with contextlib.closing(Fitter(data, vocabulary, loss)) as fitter, threadpool_limits(1), np.errstate(all="ignore"):
+        search = Search(data, vocabulary, fitter, max_size, random.Random(int(rng.integers(2**63))))
+        try:
+            search.offer(list(known), lambda: False)
+            search.run(limits, watch)
+        except KeyboardInterrupt as interrupt:
+            search.interrupt()
+            interrupt.model = Model(tuple(names), *final_front(search, loss), target)  # type: ignore[attr-defined]
+            raise
+        return Model(tuple(names), *final_front(search, loss), target)

@@ -1,0 +1,318 @@
+"""The children of a formula. Most insert the library's terms where the formula's own derivatives say they would help."""
+
+import math
+import random
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from memejax.programs import Primitive
+from memejax.regression.data import Data, Rows, View
+from memejax.regression.formula import (
+    Call,
+    Factor,
+    Path,
+    Sum,
+    Term,
+    applied,
+    apply,
+    bracket,
+    evaluate,
+    mapped,
+    product_of,
+    rewritten,
+    scaled,
+    spliced,
+)
+from memejax.regression.library import Inventor, Library, Probe, Product, Shelf
+from memejax.regression.vocabulary import Vocabulary
+
+_MOST_DENSE = 9
+_POWERS = (-1, -1, -1, -0.5, -0.5, 0.5, 0.5, 2, -2)
+
+
+class Site(NamedTuple):
+    """A term in its sum: its values, the sum's, and the derivative of the weighted residual in the sum."""
+
+    path: Path
+    terms: Sum
+    place: int
+    value: np.ndarray
+    total: np.ndarray
+    slope: np.ndarray
+
+    @property
+    def term(self) -> Term:
+        return self.terms[self.place]
+
+
+def dissect(terms: Sum, columns: np.ndarray, slope: np.ndarray, path: Path = ()) -> list[Site]:
+    values = [term.coefficient * product_of(term.factors, columns) for term in terms]
+    total = sum(values[1:], values[0])
+    sites = [Site(path, terms, index, value, total, slope) for index, value in enumerate(values)]
+    for index, term in enumerate(terms):
+        for place, (base, power, _) in enumerate(term.factors):
+            if isinstance(base, Call):
+                inner = [evaluate(each, columns) for each in base.arguments]
+                outer = slope * values[index] * power / apply(base.function, inner)
+                for number, argument in enumerate(base.arguments):
+                    own = np.nan_to_num(outer * _derivative(base.function, inner, number), posinf=0, neginf=0)
+                    sites += dissect(argument, columns, own, (*path, (index, place, number)))
+    return sites
+
+
+def _derivative(function: Primitive | None, arguments: list[np.ndarray], number: int) -> np.ndarray | float:
+    """By differences, which are exact enough to choose a term by."""
+    if function is None:
+        return 1.0
+    at, step = arguments[number], 1e-6 * np.abs(arguments[number]) + 1e-12
+    ends = [apply(function, [*arguments[:number], at + sign * step, *arguments[number + 1 :]]) for sign in (1, -1)]
+    return (ends[0] - ends[1]) / (2 * step)
+
+
+class Editor:
+    """Makes the children of one parent on some rows. They are not yet in normal form."""
+
+    def __init__(
+        self, parent: Sum, data: Data, rows: Rows, view: View, vocabulary: Vocabulary, dice: random.Random
+    ) -> None:
+        self._data, self._columns, self._vocabulary, self._dice = data, rows.columns, vocabulary, dice
+        self.parent = mapped(parent, lambda term: Term(term.coefficient, term.factors, True))
+        predicted, root = evaluate(parent, rows.columns), np.sqrt(rows.weights)
+        self._residual = np.nan_to_num(root * (view.warp(rows.target) - view.warp(predicted)))
+        self.sites = dissect(self.parent, rows.columns, np.nan_to_num(root * view.slope(predicted)))
+        dense = [column for column in data.varying if data.positive[column]]
+        self._dense = dense if len(dense) <= _MOST_DENSE else sorted(dice.sample(dense, _MOST_DENSE // 2))
+        self._logs = {column: np.log(rows.columns[column]) - data.centres[column] for column in self._dense}
+        self._changes = [site.slope * site.value for site in self.sites]
+
+    # Fitted exponents let a term drift to the right power law from a wrong one.
+
+    def _loose(self, term: Term, dense: bool) -> Term:
+        factors = [
+            Factor(base, power, free or (self._data.positive[base] if isinstance(base, int) else power % 1 != 0))
+            for base, power, free in term.factors
+        ]
+        present = [factor.base for factor in factors]
+        extra = [Factor(column, 0.0, True) for column in self._dense if dense and column not in present]
+        return Term(term.coefficient, (*factors, *extra), True)
+
+    def _maybe_loose(self, term: Term, chance: float) -> Term:
+        roll = self._dice.random()
+        return self._loose(term, roll < 0.75 * chance) if roll < chance else term
+
+    def _with(self, site: Site, *terms: Term) -> Sum:
+        return rewritten(self.parent, site.path, spliced(site.terms, site.place, *terms))
+
+    def _times(self, site: Site, factors: Product, scale: float, chance: float) -> Sum:
+        host = self._maybe_loose(site.term, chance)
+        return self._with(site, Term(host.coefficient * scale, host.factors + factors))
+
+    def _matching(self, site: Site, factors: Product) -> float:
+        """The multiple of a new factor that leaves the site's term most as it was."""
+        old = site.slope * site.value
+        new = old * product_of(factors, self._columns)
+        return float(np.sign(new @ old) * np.sqrt((old @ old) / (new @ new)))
+
+    def probe(self, direction: np.ndarray, site: Site, dense: bool) -> Probe:
+        changes = list(self._changes)
+        if dense:
+            owners = [each for each in self.sites if each is site or (each.path == () and len(each.terms) == 1)]
+            changes += [each.slope * each.value * logs for each in owners for logs in self._logs.values()]
+        return Probe.of(np.nan_to_num(direction, posinf=0, neginf=0), changes, self._residual)
+
+    def _winners(self, shelf: Shelf, probe: Probe, count: int) -> Iterator[tuple[Product, np.ndarray]]:
+        best = shelf.best(probe, 6)
+        for _, product in best[:1] + self._dice.sample(best[1:], min(count - 1, len(best[1:]))):
+            yield product, product_of(product, self._columns)
+
+    def added(self, site: Site, library: Library) -> Iterator[Sum]:
+        """A new term in the site's sum."""
+        dense = self._dice.random() < 0.4
+        probe = self.probe(site.slope, site, dense)
+        for product, values in self._winners(library.terms, probe, 3):
+            new = Term(probe.coefficient(values) * self._dice.choice((1, 1, 0.3)), product)
+            yield self._with(site, self._loose(site.term, True) if dense else site.term, self._maybe_loose(new, 0.4))
+
+    def multiplied(self, site: Site, library: Library) -> Iterator[Sum]:
+        """The site's term times something that is `1 + c T` to first order."""
+        dice, dense, exp = self._dice, self._dice.random() < 0.6, self._vocabulary.named("exp")
+        probe, chance = self.probe(site.slope * site.value, site, dense), 1.0 if dense else 0.1
+        weights = probe.direction**2 / (probe.direction**2).sum()
+        for rank, (product, values) in enumerate(self._winners(library.terms, probe, 2)):
+            slope, mean = probe.coefficient(values), float(weights @ values)
+            for form in dice.sample(("sum", "alone", "exp", "power", "power", "power"), 3 if rank else 5):
+                new = self._maybe_loose(Term(slope, product), 0.6)
+                if form == "alone":
+                    yield self._times(site, product, self._matching(site, product), chance)
+                elif form == "exp" and exp is not None:
+                    rate = slope * min(1, 3 / (abs(slope) * float(np.ptp(values))))
+                    inner = applied(exp, (Term(rate, new.factors),))
+                    yield self._times(site, (inner,), math.exp(-rate * mean), chance)
+                else:
+                    power = 1 if form == "sum" else dice.choice(_POWERS)
+                    rate = slope / power
+                    if power != 1:
+                        rate *= min(1, 0.8 / max(float((rate * (mean - values)).max()), 1e-300))
+                    terms = (Term(1 - rate * mean), Term(rate, new.factors))
+                    yield self._times(site, (bracket(terms, power, power != 1 and dice.random() < 0.25),), 1, chance)
+
+    def raised(self, site: Site, library: Library) -> Iterator[Sum]:
+        """The site's term times a power of a call."""
+        dense = self._dice.random() < 0.7
+        probe = self.probe(site.slope * site.value, site, dense)
+        for ((base, power, _),), values in self._winners(library.logarithms, probe, 3):
+            power *= probe.coefficient(np.log(np.abs(values)))
+            whole = round(power) or math.copysign(1, power)
+            free = bool((product_of((Factor(base),), self._columns) > 0).all()) and self._dice.random() < 0.5
+            factors = (Factor(base, float(np.clip(power if free else whole, -4, 4)), free),)
+            yield self._times(site, factors, self._matching(site, factors), 1.0 if dense else 0.0)
+
+    def shifted(self, site: Site, library: Library) -> Iterator[Sum]:
+        """A sum in place of one of the site's variables or calls."""
+        if not site.term.factors:
+            return
+        place = self._dice.randrange(len(site.term.factors))
+        base, power, free = site.term.factors[place]
+        own = product_of((Factor(base),), self._columns)
+        probe = self.probe(site.slope * site.value * power / own, site, False)
+        for product, values in [((), np.ones_like(own)), *self._winners(library.terms, probe, 2)]:
+            rate = probe.coefficient(values)
+            if power != 1:
+                rate *= min(1, 0.7 / max(float((-rate * values / own).max()), 1e-300))
+            terms = (Term(1.0, (Factor(base),)), self._maybe_loose(Term(rate, product), 0.2 * bool(product)))
+            for new in {power, round(2 * power) / 2 or power, math.copysign(max(round(abs(power)), 1), power)}:
+                factor = bracket(terms, new, free and new == power)
+                yield self._with(site, Term(site.term.coefficient, spliced(site.term.factors, place, factor)))
+
+    def _through(self, function: Primitive | None, terms: Sum, values: np.ndarray) -> Sum:
+        """About the same values, by way of a function or a power."""
+        dice, mean, size = self._dice, float(values.mean()), float(np.abs(values).max())
+        if function is None:
+            power, reach = dice.choice(_POWERS), float(np.abs(values - mean).max()) * dice.uniform(2.2, 4)
+            if (values * mean > 0).all() and dice.random() < 0.6:
+                if len(terms) == 1 or dice.random() < 0.5:
+                    rate = 1 / (power * mean)
+                    rate *= min(1, 0.9 / max(float((rate * (mean - values)).max()), 1e-300))
+                    return (
+                        Term(
+                            mean, (bracket((Term(1 - rate * mean), *scaled(terms, rate)), power, dice.random() < 0.3),)
+                        ),
+                    )
+                return (Term(mean, (bracket(scaled(terms, 1 / mean), 1.0, True),)),)
+            inner = (Term(1 - mean / reach), *scaled(terms, 1 / reach))
+            return Term(reach / power, (bracket(inner, power),)), Term(mean - reach / power)
+        others = [(Term(1.0, (Factor(dice.choice(self._data.varying)),)),) for _ in range(function.arity - 1)]
+        scale, origin = dice.uniform(0.3, 0.95) / size, float(function.name in ("log", "cos"))
+        inner = ((Term(origin),) if origin else ()) + scaled(terms, scale)
+        factors = (applied(function, inner, *others),)
+        new = product_of(factors, self._columns)
+        slope = float((new - new.mean()) @ values / (len(new) * new.var()))
+        offset = mean - slope * float(new.mean())
+        return (Term(slope, factors), *([Term(offset)] if abs(offset) > 0.2 * size else []))
+
+    def wrapped(self, site: Site) -> Sum:
+        """The site's term, or its whole sum, through a function or a power."""
+        function = self._dice.choice([None] * 4 + list(self._vocabulary.functions))
+        if len(site.terms) > 1 and self._dice.random() < 0.6:
+            return rewritten(self.parent, site.path, self._through(function, site.terms, site.total))
+        return self._with(site, *self._through(function, (self._maybe_loose(site.term, 0.5),), site.value))
+
+    def guessed(self, site: Site, inventor: Inventor) -> Sum:
+        """The site's term times a random call, or one of a power law that the formula already has."""
+        dice, factor = self._dice, inventor.call()
+        call: Call = factor.base  # type: ignore[assignment]
+        inner = [each for each in self.sites if each.path and each.term.factors]
+        first = call.arguments[0]
+        if inner and dice.random() < 0.4:
+            donor = dice.choice(inner)
+            size = dice.choice((-1, 1)) * dice.uniform(0.5, 2) / float(np.median(np.abs(donor.value)))
+            first = (*(term for term in first if not term.factors), *scaled((donor.term,), size))
+        first = tuple(
+            mapped(
+                (term,),
+                lambda own: self._loose(own, True) if own.factors and isinstance(own.factors[0].base, int) else own,
+            )[0]
+            for term in first
+        )
+        factors = (Factor(Call(call.function, (first, *call.arguments[1:])), factor.power),)
+        kept = tuple(each for each in site.term.factors if isinstance(each.base, int) or dice.random() < 0.6)
+        if kept == site.term.factors:
+            return self._times(site, factors, self._matching(site, factors), 1.0)
+        term = self._loose(Term(1.0, kept), True)
+        new = product_of(kept + factors, self._columns) * site.slope
+        old = site.value * site.slope
+        return self._with(
+            site, Term(float(np.sign(new @ old) * np.sqrt(old @ old / (new @ new))), term.factors + factors)
+        )
+
+    def loosened(self, site: Site) -> Sum:
+        """Free exponents in the site's term or in all, and perhaps a constant beside it."""
+        dice = self._dice
+        if dice.random() < 0.3:
+            return mapped(self.parent, lambda term: self._loose(term, False))
+        extra = [Term(1e-3 * float(np.abs(site.value).mean()))] if dice.random() < 0.5 else []
+        term = self._loose(site.term, dice.random() < 0.7)
+        if dice.random() < 0.4:
+            term = Term(
+                term.coefficient,
+                tuple(
+                    Factor(
+                        base,
+                        power,
+                        free
+                        or (isinstance(base, Call) and bool((product_of((Factor(base),), self._columns) > 0).all())),
+                    )
+                    for base, power, free in term.factors
+                ),
+            )
+        return self._with(site, term, *extra)
+
+    def cut(self, site: Site) -> Sum:
+        """Without the site's term, or one of its factors, or with the function of one taken off or exchanged."""
+        dice, factors = self._dice, site.term.factors
+        if not factors or (len(site.terms) > 1 and dice.random() < 0.4):
+            return self._with(site) if len(site.terms) > 1 else self.parent
+        place = dice.randrange(len(factors))
+        base, power, _ = factors[place]
+        new: Product = ()
+        if isinstance(base, Call) and dice.random() < 0.7:
+            function = dice.choice([None, *(each for each in self._vocabulary.functions if each.arity == 1)])
+            new = (Factor(Call(function, base.arguments[:1]), dice.choice((power, 1, -1))),)
+        rest = spliced(factors, place, *new)
+        old, now = site.value * site.slope, product_of(rest, self._columns) * site.slope
+        return self._with(site, self._maybe_loose(Term(float(old @ now / (now @ now)), rest), 0.5))
+
+    def trimmed(self) -> Iterator[Sum]:
+        """The parent without each of its terms, and with each call made a constant or a straight line."""
+        for site in self.sites:
+            if len(site.terms) > 1:
+                yield self._with(site)
+            for place, (base, power, _) in enumerate(site.term.factors):
+                if isinstance(base, Call):
+                    rest, values = spliced(site.term.factors, place), product_of((Factor(base),), self._columns)
+                    yield self._with(site, Term(site.term.coefficient * float(np.median(values**power)), rest))
+                    inner = evaluate(base.arguments[0], self._columns)
+                    slope = float((inner - inner.mean()) @ values / (len(inner) * inner.var() + 1e-300))
+                    line = (Term(float(values.mean() - slope * inner.mean())), *scaled(base.arguments[0], slope))
+                    yield self._with(site, Term(site.term.coefficient, (*rest, bracket(line, power))))
+
+    def children(self, library: Library, inventor: Inventor) -> list[Sum]:
+        dice, found = self._dice, list[Sum]()
+        screened = [
+            self.multiplied,
+            self.added,
+            self.raised,
+            dice.choice((self.shifted, self.shifted, self.multiplied)),
+        ]
+        blind = (
+            [self.wrapped] * 3 + [self.loosened] * 2 + [self.cut] * 2 + [lambda site: self.guessed(site, inventor)] * 2
+        )
+        for edit in (*screened, *blind):
+            site = dice.choice(self.sites)
+            try:
+                found += edit(site, library) if edit in screened else [edit(site)]  # type: ignore[operator]
+            except (ArithmeticError, ValueError, np.linalg.LinAlgError):
+                continue
+        return found

@@ -1,0 +1,154 @@
+"""Sends formulas to the compiled fit in batches, on two threads, and gives back what it found."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from memejax.core.fingerprint import Traced
+from memejax.core.mesh import float64
+from memejax.regression import least_squares
+from memejax.regression.data import Data, Rows, View
+from memejax.regression.encoding import NODES, NUMBERS, SLOTS, TABLE, Encoder, Encoding, Unfit, grammar_for
+from memejax.regression.formula import Sum, measure, shape_of
+from memejax.regression.least_squares import Fitted, Jobs, Order, Tiles
+from memejax.regression.vocabulary import Vocabulary
+
+BATCH = 32
+THREADS = 2
+
+
+@dataclasses.dataclass(eq=False)
+class Fit:
+    """The fitted constants of `start`. `numbers` and `curvature` are as its `encoding` stores them.
+
+    Attributes:
+        size: With `free` and `cost`, as in `Measure`.
+        visits: How often it has been a parent.
+    """
+
+    start: Sum
+    shape: tuple
+    size: int
+    free: int
+    cost: int
+    loss: float
+    encoder: Encoder
+    encoding: Encoding
+    numbers: np.ndarray
+    curvature: np.ndarray
+    visits: int = 0
+
+    @functools.cached_property
+    def formula(self) -> Sum:
+        """Made only when it is wanted, which for most fits is never."""
+        return self.with_numbers(self.numbers)
+
+    def with_numbers(self, numbers: np.ndarray, fixed: list[bool] | None = None) -> Sum:
+        return self.encoder.decode(self.start, numbers.tolist(), fixed)
+
+
+class Job(NamedTuple):
+    """A formula to fit, what `shape_of` and `measure` say of it, and the loss that would make it of use."""
+
+    formula: Sum
+    shape: tuple
+    size: int
+    free: int
+    cost: int
+    goal: float = math.inf
+
+
+class Ticket(NamedTuple):
+    """The formulas of a batch that could be encoded."""
+
+    entries: list[tuple[Job, Encoding]]
+    view: View
+    future: Future
+
+
+class Fitter:
+    """Building one compiles. It runs on the CPU whatever JAX's default is, since each fit is small and branches.
+
+    Attributes:
+        evaluations: How often a formula has been run on a tile of rows.
+    """
+
+    def __init__(self, data: Data, vocabulary: Vocabulary, loss: Callable[..., Any] | None) -> None:
+        self._encoder, self.evaluations, self._loss = Encoder(vocabulary, data), 0, loss
+        # Few distinct widths, so that most tables share one compilation.
+        width = 4 ** max(2, math.ceil(math.log(len(data.logs), 4)))
+        logs, negative = (
+            data.tiled(np.pad(each, [(0, width - len(each)), (0, 0)]))
+            for each in (data.logs, (data.sample.columns < 0).astype(np.float32))
+        )
+        tiles = Tiles(logs, negative, data.tiled(data.sample.target), data.tiled(data.sample.weights, "constant"))
+        with float64():
+            row = jax.ShapeDtypeStruct((1,), np.float64)
+            self._settings = grammar_for(vocabulary), None if loss is None else Traced(loss, [row, row])
+            self._tiles = jax.device_put(tiles)
+        self._threads = ThreadPoolExecutor(THREADS)
+        self.fitted([], View(0, 1))
+
+    def loss_at(self, rows: Rows, error: float) -> float | None:
+        """The user's loss for predictions that are all off by this much; None for squares."""
+        if self._loss is None:
+            return None
+        with float64():
+            losses = least_squares.reweighted(self._loss, rows.target, rows.target + error)[0]
+        return float(np.abs(losses) @ rows.weights)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+    def _run(self, order: Order, jobs: Jobs) -> Fitted:
+        with float64():
+            return Fitted(*map(np.asarray, least_squares.fit(*self._settings, self._tiles, order, jobs)))
+
+    def submit(self, batch: Sequence[Job], view: View, tolerance: float, steps: int) -> Ticket:
+        """Start to fit at most `BATCH` formulas."""
+        symbols, columns = np.zeros((BATCH, NODES), np.int32), np.zeros((BATCH, SLOTS), np.int32)
+        free = np.full((BATCH, NUMBERS), TABLE - 1, np.int32)
+        jobs, entries = Jobs(symbols, columns, np.zeros((BATCH, TABLE)), free, np.zeros(BATCH)), []
+        for job in batch:
+            try:
+                code, row = self._encoder.encode(job.formula), len(entries)
+            except (Unfit, ArithmeticError):
+                continue
+            symbols[row], columns[row, : len(code.columns)], jobs.goal[row] = code.symbols, code.columns, job.goal
+            jobs.table[row, code.places], free[row, : len(code.free)] = code.entries, code.free
+            entries.append((job, code))
+        counts, reals = (
+            np.array([len(entries), view.first, view.tiles, steps], np.int32),
+            np.array([view.knee or 0, tolerance]),
+        )
+        return Ticket(entries, view, self._threads.submit(self._run, Order(*counts, *reals), jobs))
+
+    def collect(self, ticket: Ticket) -> list[Fit]:
+        """The fits that are under their goals."""
+        found = ticket.future.result()
+        self.evaluations += int(found.evaluations.sum()) * ticket.view.tiles + 1
+        return [
+            Fit(*job[:5], loss, self._encoder, code, numbers[: job.free], curvature[: job.free, : job.free].copy())
+            for (job, code), numbers, loss, curvature in zip(
+                ticket.entries, found.numbers, found.loss.tolist(), found.curvature, strict=False
+            )
+            if loss < job.goal
+        ]
+
+    def fitted(self, formulas: Sequence[Sum], view: View, steps: int = 30) -> list[Fit | None]:
+        """Fit any number of formulas to convergence, and wait for them."""
+        size, jobs = (
+            min(BATCH, max(-(-len(formulas) // THREADS), 1)),
+            [Job(own, shape_of(own), *measure(own)) for own in formulas],
+        )
+        tickets = [
+            self.submit(jobs[start : start + size], view, 1e-7, steps) for start in range(0, max(len(jobs), 1), size)
+        ]
+        fits = {fit.start: fit for ticket in tickets for fit in self.collect(ticket)}
+        return [fits.get(own) for own in formulas]

@@ -1,0 +1,104 @@
+"""A formula as a SymPy expression, as text, and as LaTeX. Names are only ever symbols."""
+
+import functools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from memejax.programs.text import quoted
+from memejax.regression.formula import Call, Factor, Sum
+from memejax.regression.snapping import simple_near
+
+_LATEX_ESCAPES = {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", " ": r"\ ", "-": r"\text{-}"}
+_LATEX_ESCAPES |= {sign: "\\" + sign for sign in "{}$&#_%"}
+
+
+def to_sympy(formula: Sum, names: Sequence[str]) -> Any:
+    import sympy  # here, since it is slow to load
+
+    def number(value: float) -> Any:
+        simple = simple_near(value, 0)
+        if value % 1 == 0 and abs(value) < 1e6:
+            return sympy.Integer(int(value))
+        is_decimal = (
+            simple is not None
+            and not simple.turns
+            and 1000 % simple.ratio.denominator == 0
+            and simple.ratio.denominator > 4
+        )
+        if (
+            simple is None
+            or is_decimal
+            or not math.isclose(simple.value, abs(value), rel_tol=2e-15)
+            or (simple.turns and "pi" in names)
+        ):
+            return sympy.Float(value)
+        return sympy.Rational(simple.ratio) * sympy.pi ** sympy.Rational(simple.turns) * (1 if value > 0 else -1)
+
+    def factor(own: Factor) -> Any:
+        if not isinstance(own.base, Call):
+            return sympy.Symbol(names[own.base]) ** number(own.power)
+        function, arguments = own.base.function, map(total, own.base.arguments)
+        base = next(arguments) if function is None else (function.sympy or sympy.Function(function.name))(*arguments)
+        return base ** number(own.power)
+
+    def total(terms: Sum) -> Any:
+        return sympy.Add(*(sympy.Mul(number(term.coefficient), *map(factor, term.factors)) for term in terms))
+
+    return total(formula)
+
+
+def size_of(formula: Sum) -> int:
+    """The nodes of the SymPy expression."""
+    import sympy
+
+    class Numbered(list):
+        def __getitem__(self, index: Any) -> str:
+            return f"x{index}"
+
+    return sum(1 for _ in sympy.preorder_traversal(to_sympy(formula, Numbered())))
+
+
+@functools.cache
+def _printers() -> tuple[Any, Any]:
+    from sympy.printing.latex import LatexPrinter
+    from sympy.printing.str import StrPrinter
+
+    class Text(StrPrinter):
+        def _print_Float(self, number: Any) -> str:
+            return repr(float(number))
+
+        def _print_Symbol(self, symbol: Any) -> str:
+            return quoted(symbol.name)
+
+    class Latex(LatexPrinter):
+        def _print_Float(self, number: Any) -> str:
+            digits, _, exponent = repr(float(number)).partition("e")
+            return rf"{digits} \cdot 10^{{{int(exponent)}}}" if exponent else digits
+
+        def _print_Symbol(self, symbol: Any, style: str = "plain") -> str:
+            return latex_name(symbol.name)
+
+    return Text(), Latex()
+
+
+def latex_name(name: str) -> str:
+    if match := re.fullmatch(r"([A-Za-z])([0-9]*)", name):
+        return f"{match[1]}_{{{match[2]}}}" if match[2] else name
+    return r"\mathrm{" + "".join(_LATEX_ESCAPES.get(sign, sign) for sign in name) + "}"
+
+
+def to_text(formula: Sum, names: Sequence[str], digits: int | None = None) -> str:
+    """With every digit of its constants, unless told. A name that is not an identifier is in backticks."""
+    import sympy
+
+    expression = to_sympy(formula, names)
+    if digits is not None:
+        floats = expression.atoms(sympy.Float)
+        expression = expression.xreplace({own: sympy.Float(float(f"{float(own):.{digits}g}")) for own in floats})
+    return _printers()[0].doprint(expression)
+
+
+def to_latex(formula: Sum, names: Sequence[str]) -> str:
+    return _printers()[1].doprint(to_sympy(formula, names))

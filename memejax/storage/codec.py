@@ -1,0 +1,108 @@
+"""Python values as JSON and back, without pickle. Decoding imports nothing and calls no code that a file names."""
+
+import base64
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from memejax.core.pytree import Struct
+from memejax.core.spaces import Options
+from memejax.programs import BUILT_IN, Primitive, Programs
+
+
+class Opaque(Exception):
+    """A value that only its owner can supply, such as a function."""
+
+
+def _class_name(kind: type) -> str:
+    """Our own classes go by their bare names, so that they may move between modules."""
+    return kind.__name__ if kind.__module__.startswith("memejax.") else f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _subclasses(kind: type) -> Iterator[type]:
+    for each in type.__subclasses__(kind):
+        yield each
+        yield from _subclasses(each)
+
+
+def _class_named(name: str, base: type) -> Any:
+    """Among the classes already defined. Of two with one name, as after a notebook's cell is run again, the later."""
+    found = [kind for kind in _subclasses(base) if _class_name(kind) == name and kind.__module__ in sys.modules]
+    if not found:
+        raise Opaque(f"the class {name}, which is not defined")
+    return found[-1]
+
+
+def encode(value: Any) -> Any:
+    """JSON for a value. What cannot be stored becomes a marker with its type's name."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and getattr(value.dtype, "kind", "") in set("biufU"):
+        return {"array": np.ravel(value).tolist(), "shape": list(value.shape), "dtype": value.dtype.str}
+    if isinstance(value, bytes):
+        return {"bytes": base64.b64encode(value).decode()}
+    if type(value) is list:
+        return [encode(each) for each in value]
+    if type(value) is tuple:
+        return {"tuple": encode(list(value))}
+    if type(value) is dict:
+        return {"dict": encode([[key, each] for key, each in value.items()])}
+    if isinstance(value, jax.tree_util.PyTreeDef):
+        return {"structure": encode(value.unflatten([0] * value.num_leaves))}
+    if isinstance(value, Options):
+        return {"options": encode(list(value.items))}
+    if isinstance(value, Primitive) and value.is_built_in:
+        return {"primitive": value.name}
+    if isinstance(value, Programs):
+        return {"programs": {name: encode(getattr(value, name)) for name in value.__dataclass_fields__}}
+    if isinstance(value, Struct):
+        return {"struct": _class_name(type(value)), "fields": {name: encode(own) for name, own in vars(value).items()}}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return {"record": _class_name(type(value)), "items": encode(list(value))}
+    return {"opaque": type(value).__name__}
+
+
+def decode(data: Any) -> Any:
+    """The value that `encode` was given. Raises `Opaque` if any part of it was not stored."""
+    match data:
+        case list():
+            return [decode(each) for each in data]
+        case {"array": numbers, "shape": shape, "dtype": dtype}:
+            return np.array(numbers, dtype).reshape(shape)[()]
+        case {"bytes": text}:
+            return base64.b64decode(text)
+        case {"tuple": items}:
+            return tuple(decode(items))
+        case {"dict": pairs}:
+            return dict(decode(pairs))
+        case {"structure": example}:
+            return jax.tree.structure(decode(example))
+        case {"options": items}:
+            return Options(decode(items))
+        case {"primitive": name}:
+            return BUILT_IN[name]
+        case {"programs": fields}:
+            settings = {name: decode(own) for name, own in fields.items()}
+            return Programs(**settings | {"functions": [each.name for each in settings["functions"]]})
+        case {"struct": name, "fields": fields}:
+            node = object.__new__(_class_named(name, Struct))
+            vars(node).update({field: decode(own) for field, own in fields.items()})
+            return node
+        case {"record": name, "items": items}:
+            return tuple.__new__(_class_named(name, tuple), decode(items))
+        case {"opaque": name}:
+            raise Opaque(f"a {name}")
+    return data
+
+
+def agrees(old: Any, new: Any) -> bool:
+    """Whether two encoded values are equal, but for fields that only one of two releases has."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        shared = old.keys() & new.keys()
+        return (bool(shared) or old == new) and all(agrees(old[key], new[key]) for key in shared)
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(agrees, old, new))
+    return old == new or (old != old and new != new)

@@ -1,0 +1,176 @@
+"""`save` and `load`: pytrees on disk, through Orbax.
+
+A folder holds numbered snapshots, of which the last two are kept. Each appears whole or not at all.
+"""
+
+import json
+import os
+import shutil
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from memejax.core.mesh import to_host
+from memejax.storage.codec import Opaque, decode, encode
+
+FORMAT = 1
+_PREFIX = "snapshot-"
+
+
+class CheckpointError(ValueError):
+    """A checkpoint is damaged, too new, or belongs to something else."""
+
+
+class Damaged(CheckpointError):
+    """Its files cannot be read, or do not hold what was written."""
+
+
+def require_format(found: Any, where: Any, known: int = FORMAT) -> None:
+    if found != known:
+        raise CheckpointError(f"{where} has format version {found!r}, and this memejax reads version {known}")
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def filled(like: Any, leaves: dict[str, Any]) -> Any:
+    """A tree with the structure of `like`, and the leaves that `named_leaves` gave of another."""
+    wanted = named_leaves(like)
+    for name in [*wanted, *leaves]:
+        kinds = [
+            "nothing" if name not in side else f"{getattr(side[name], 'dtype', 'a value')}{list(np.shape(side[name]))}"
+            for side in (leaves, wanted)
+        ]
+        if kinds[0] != kinds[1]:
+            raise CheckpointError(f"the checkpoint holds {kinds[0]} at {name}, where {kinds[1]} is expected")
+    return jax.tree.structure(like).unflatten(leaves[name] for name in wanted)
+
+
+def _checkpointer() -> tuple[Any, Any]:
+    # Here, since it is slow to load. It uses names that JAX has deprecated, which is not our users' concern.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        import orbax.checkpoint as ocp
+
+    return ocp.Checkpointer(ocp.CompositeCheckpointHandler()), ocp.args
+
+
+def _numbered(folder: Path) -> list[Path]:
+    """The finished snapshots, newest first."""
+    found = [path for path in folder.glob(f"{_PREFIX}*") if path.name.removeprefix(_PREFIX).isdigit()]
+    return sorted(found, key=lambda path: -int(path.name.removeprefix(_PREFIX)))
+
+
+def _checksum(index: Any, data: np.ndarray) -> int:
+    return zlib.crc32(data, zlib.crc32(json.dumps(index, sort_keys=True).encode()))
+
+
+def save(folder: str | os.PathLike, tree: Any) -> None:
+    """Write a state, a history or any other pytree of arrays into a folder. What was saved there stays until it is in.
+
+    With several processes, all must call it, on a folder that they share.
+    """
+    folder, entries, pieces = Path(folder).absolute(), [], [np.zeros(1, np.uint8)]
+    for name, leaf in named_leaves(tree).items():
+        entry: dict[str, Any] = {"name": name, "on_device": isinstance(leaf, jax.Array)}
+        if entry["on_device"] and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            entry["key"], leaf = str(jax.random.key_impl(leaf)), jax.random.key_data(leaf)
+        if isinstance(leaf, jax.Array | np.ndarray | np.generic) and leaf.dtype.kind not in "OUSMm":
+            array = to_host(leaf)
+            entry |= {"shape": list(array.shape), "dtype": array.dtype.name}
+            pieces.append(np.ravel(array).view(np.uint8))
+        else:
+            entry["value"] = encode(leaf)
+            try:
+                decode(entry["value"])
+            except Opaque as error:
+                raise TypeError(f"cannot save {name or 'this'}, which is or holds {error}") from None
+        entries.append(entry)
+    # One array, since Orbax pays for each and refuses empty ones.
+    index, data = {"structure": encode(jax.tree.structure(tree)), "leaves": entries}, np.concatenate(pieces)
+    header = {"format": FORMAT, "bytes": len(data), "checksum": _checksum(index, data), "index": index}
+    folder.mkdir(parents=True, exist_ok=True)
+    older = _numbered(folder)
+    target = folder / f"{_PREFIX}{int(older[0].name.removeprefix(_PREFIX)) + 1 if older else 1}"
+    checkpointer, args = _checkpointer()
+    try:
+        checkpointer.save(target, args.Composite(header=args.JsonSave(header), arrays=args.PyTreeSave({"data": data})))
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        raise OSError(f"could not write {target}; anything saved there before is intact: {error}") from error
+    if jax.process_index() == 0:
+        for path in set(folder.glob(f"{_PREFIX}[0-9]*")) - {target, *older[:1]}:
+            shutil.rmtree(path)
+
+
+def _read(path: Path) -> tuple[Any, dict[str, Any]]:
+    """The encoded structure, and the leaves by name."""
+    checkpointer, args = _checkpointer()
+    try:
+        header = checkpointer.restore(path, args.Composite(header=args.JsonRestore()))["header"]
+        require_format(header["format"], path)
+        data = checkpointer.restore(path, args.Composite(arrays=args.PyTreeRestore()))["arrays"]["data"]
+        intact = len(data) == header["bytes"] and _checksum(header["index"], data) == header["checksum"]
+    except CheckpointError:
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds
+        raise Damaged(f"{path} is damaged: {str(error)[:200]}") from error
+    if not intact:
+        raise Damaged(f"{path} is damaged: its checksum does not match")
+    leaves, start = {}, 1
+    for entry in header["index"]["leaves"]:
+        if "value" in entry:
+            leaves[entry["name"]] = decode(entry["value"])
+            continue
+        leaf: Any = np.frombuffer(data, jnp.dtype(entry["dtype"]), int(np.prod(entry["shape"])), start)
+        leaf, start = leaf.reshape(entry["shape"]).copy(), start + leaf.nbytes
+        if "key" in entry:
+            leaf = jax.random.wrap_key_data(leaf, impl=entry["key"])
+        elif entry["on_device"] and jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype:
+            leaf = jax.device_put(leaf)
+        leaves[entry["name"]] = leaf
+    return header["index"]["structure"], leaves
+
+
+def _whole(structure: Any, leaves: dict[str, Any]) -> Any:
+    try:
+        return decode(structure).unflatten(leaves.values())
+    except Opaque as error:
+        raise CheckpointError(f"what was saved holds {error}; pass a tree of the same structure as `like`") from None
+
+
+def intact_snapshots(folder: Path) -> Iterator[Any]:
+    """Each tree that can still be read, newest first. If there are some but none can, the first error is raised."""
+    errors, paths = [], _numbered(folder.absolute())
+    for path in paths:
+        try:
+            yield _whole(*_read(path))
+        except Damaged as error:
+            errors.append(error)
+    if errors and len(errors) == len(paths):
+        raise errors[0]
+
+
+def load(folder: str | os.PathLike, like: Any = None) -> Any:
+    """What `save` last wrote into a folder. If that is damaged, the one before it, with a warning.
+
+    Args:
+        like: A tree of the same structure, such as a fresh state. Shapes and dtypes are checked against it. It is
+            needed where the structure holds functions or other objects that are not data.
+    """
+    paths = _numbered(Path(folder).absolute())
+    if not paths:
+        raise FileNotFoundError(f"nothing was saved in {folder}")
+    try:
+        structure, leaves = _read(paths[0])
+    except Damaged as error:
+        if len(paths) == 1:
+            raise
+        structure, leaves = _read(paths[1])
+        warnings.warn(f"{error}. The snapshot before it was loaded instead", stacklevel=2)
+    return _whole(structure, leaves) if like is None else filled(like, leaves)

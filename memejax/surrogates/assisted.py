@@ -1,0 +1,394 @@
+"""`SurrogateAssisted`: any algorithm searches the models, and only the few best of its points are paid for."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from memejax.core import random
+from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.checks import require_instance, require_range, require_size
+from memejax.core.outcome import Score
+from memejax.core.plan import Loop, Plan, Reply, Request, Tick, Update, answered, focus_on
+from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.evolvers.cmaes import CMAES
+from memejax.evolvers.stagnation import clearly_beats
+from memejax.surrogates.archive import Archive
+from memejax.surrogates.chart import Chart, snapped
+from memejax.surrogates.ensemble import Ensemble
+from memejax.surrogates.forecast import Forecast, T
+from memejax.surrogates.model import Surrogate
+from memejax.surrogates.proposals import choose, latin_hypercube, mutants, predicted_optimum
+
+_SHOWN = 8
+_NOISY_TICKS = 12
+_MOST_GENERATIONS = 64
+_MOST_CORRELATED = 64
+
+
+class Attempt(Struct):
+    """One run, from a first design until it stalls.
+
+    Attributes:
+        since: The archive's count when it began. The models see only what came after.
+        designed: How many points it has asked for before it had models.
+        begun: Whether the design is over and the inner search has started.
+        champion: Its best point, and `idle` the results since that clearly improved.
+        credit: The generations that the inner search may still take on the models.
+        radius: The trust region around the champion, and `wait` the requests until it is next searched.
+        patience: What `wait` starts from. It grows while those searches fail.
+        leap: The last point that such a search proposed, if its result is not back.
+    """
+
+    since: Array
+    design: Array
+    designed: Array
+    begun: Array
+    champion: Population
+    idle: Array
+    credit: Array
+    radius: Array
+    wait: Array
+    patience: Array
+    leap: Population
+
+
+class AssistedState(Struct):
+    """`inner` is the search on the models, and `settled` the last state of it and of its chart that counts.
+
+    Attributes:
+        stale: Results have come since the models were fitted.
+        pool: The best points of the inner search's last generation, with their predicted scores.
+        proposal: What the next tick asks for.
+        finished: The champion of an attempt that has just ended, or an empty row.
+    """
+
+    inner: Any
+    chart: Chart
+    settled: tuple[Any, Chart]
+    archive: Archive
+    forecast: Forecast
+    attempt: Attempt
+    stale: Array
+    rehearsing: Array
+    pool: Population
+    proposal: Array
+    finished: Population
+
+
+class SurrogateAssisted(Algorithm):
+    """For objectives that cost far more than the few milliseconds that it spends on each point.
+
+    After a first design, `algorithm` runs on an ensemble of models that are fitted near it. Each generation pays for
+    the most promising of its points, or for the predicted optimum in a trust region around the best point, and trains
+    the models again. The better they predict, the further the algorithm runs between payments. Each constraint has
+    its own models, and another one learns where the objective fails. A search that stalls starts again.
+
+    Args:
+        algorithm: What searches the models; `CMAES` with a large population if left out.
+        models: An `Ensemble`, or the models for one.
+        batch_size: How many points a generation pays for.
+        design_size: The random points before the first fit. None is 4 more than the number of variables.
+        neighbors: How many points the models are trained on. None grows with the dimension, up to 320.
+        archive_size: How many points are kept.
+        pace: Multiplies the generations that the algorithm takes for each point paid.
+    """
+
+    algorithm: Algorithm | None
+    ensemble: Ensemble
+    pace: Any
+    tuning: Any
+    batch_size: int = static()
+    design_size: int | None = static()
+    neighbors: int | None = static()
+    archive_size: int = static()
+
+    def __init__(
+        self,
+        algorithm: Algorithm | None = None,
+        models: Ensemble | Sequence[Surrogate] | Surrogate | None = None,
+        batch_size: int = 1,
+        design_size: int | None = None,
+        neighbors: int | None = None,
+        archive_size: int = 1024,
+        pace: float = 1.0,
+        **tuning: Any,
+    ) -> None:
+        if algorithm is not None:
+            require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
+        require_size("batch_size", batch_size)
+        require_size("design_size", design_size, 2)
+        require_size("neighbors", neighbors, 2)
+        require_size("archive_size", archive_size, max(neighbors or 0, 2 * _SHOWN))
+        require_range("pace", pace, 1e-3, 1e3)
+        self._set(algorithm=algorithm, ensemble=models if isinstance(models, Ensemble) else Ensemble(models), pace=pace)
+        self._set(batch_size=batch_size, design_size=design_size, neighbors=neighbors, archive_size=archive_size)
+        self._set(
+            tuning=dict(
+                far=0.5,
+                cap=1.0,
+                bold=0.3,
+                gain=0.1,
+                slope=0.5,
+                most=1.5,
+                elite=1.0,
+                wait=6.0,
+                least=1.0,
+                top=4.0,
+                stall=30.0,
+                rmin=0.3,
+            )
+            | tuning
+        )
+
+    @property
+    def steady(self) -> bool:
+        return True
+
+    def _inner(self, task: Task) -> tuple[Algorithm, Task]:
+        """The algorithm, and the problem as the models present it."""
+        size = task.domain.size
+        default = CMAES(max(16 + 2 * min(size, 24), 2 * self.batch_size), diagonal=size > _MOST_CORRELATED)
+        return self.algorithm or default, task.replace(noisy=False, residuals=0, gradients=False, jacobians=False)
+
+    def _neighbors(self, task: Task) -> int:
+        size = task.domain.size
+        return self.neighbors or min(max((size + 1) * (size + 2), 96 if task.noisy else 64), 320, self.archive_size)
+
+    def _design_size(self, task: Task) -> int:
+        return min(self.design_size or task.domain.size + 4, self.archive_size // 2)
+
+    def _attempt(self, task: Task, key: Array, since: Array) -> Attempt:
+        design, zero = latin_hypercube(task, key, self._design_size(task)), jnp.int32(0)
+        nobody, one = Population(design[0], task.unheard()), jnp.ones(())
+        return Attempt(since, design, zero, jnp.bool(False), nobody, zero, 0 * one, 2 * one, 0 * one, one, nobody)
+
+    def init(self, task: Task, key: Array, start: Array) -> AssistedState:
+        task.domain.require_only_numbers("SurrogateAssisted")
+        (algorithm, modelled), chart, no = self._inner(task), Chart.around(start), jnp.bool(False)
+        inner, attempt = algorithm.init(modelled, key, start), self._attempt(task, key, jnp.int32(0))
+        archive = Archive.empty(task, self.archive_size, self.batch_size)
+        forecast = Forecast.blank(task, self.ensemble, self._neighbors(task), chart, random.split(key)[0])
+        pool, proposal = repeat(attempt.champion, max(24, 2 * self.batch_size)), repeat(start, self.batch_size)
+        return AssistedState(
+            inner, chart, (inner, chart), archive, forecast, attempt, no, no, pool, proposal, attempt.champion
+        )
+
+    def plan(self, task: Task) -> Plan:
+        T.update(self.tuning)
+
+        def update(method: Any) -> Plan:
+            return (Update(functools.partial(method, task)),)
+
+        def tell(state: AssistedState, request: Request, reply: Reply, key: Array) -> AssistedState:
+            return self.observe(task, state, request.points, reply)
+
+        algorithm, modelled = self._inner(task)
+        generation = answered(focus_on("inner", algorithm.plan(modelled)), functools.partial(self._answer, task))
+        payment = (
+            Loop(functools.partial(self._has_stalled, task), update(self._restart)),
+            Loop(functools.partial(self._is_designed, task), update(self._begin)),
+            Loop(lambda state: state.attempt.begun & state.stale, update(self._refit)),
+            *update(self._open),
+            Loop(lambda state: state.rehearsing, (*generation, *update(self._count)), _MOST_GENERATIONS),
+            *update(self._propose),
+            Tick(lambda state, key: Request(state.proposal), tell),
+        )
+        forget = Update(lambda state, key: state.replace(finished=state.finished.only(jnp.bool(False))))
+        # The driver measures the answer after each generation of a noisy search, which must stay a small share.
+        return (forget, *((Loop(lambda state: jnp.bool(True), payment, _NOISY_TICKS),) if task.noisy else payment))
+
+    def _eligible(self, state: AssistedState) -> Array:
+        return state.archive.stamps > state.attempt.since
+
+    def _has_stalled(self, task: Task, state: AssistedState) -> Array:
+        algorithm, modelled = self._inner(task)
+        attempt, size = state.attempt, task.domain.size
+        converged = algorithm.converged(modelled, state.inner) & (attempt.idle > 2 * size + 10)
+        return attempt.begun & (converged | (attempt.idle > T["stall"] * size + 50)) & (not task.noisy)
+
+    def _restart(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        return state.replace(attempt=self._attempt(task, key, state.archive.count), finished=state.attempt.champion)
+
+    def _is_designed(self, task: Task, state: AssistedState) -> Array:
+        """Enough has been asked for, and at least half of it is back."""
+        attempt, wanted = state.attempt, self._design_size(task)
+        usable = (self._eligible(state) & state.archive.complete).sum()
+        asked = jnp.maximum(attempt.designed, state.archive.count - attempt.since)
+        return ~attempt.begun & (asked >= wanted) & (usable >= max(wanted // 2, 2))
+
+    def _begin(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        (algorithm, modelled), start = self._inner(task), state.attempt.champion.points
+        inner = jax.tree.map(
+            lambda new, old: jnp.asarray(new, old.dtype), algorithm.init(modelled, key, start), state.inner
+        )
+        attempt = state.attempt.replace(begun=jnp.bool(True), idle=jnp.int32(0), credit=jnp.zeros(()))
+        return state.replace(inner=inner, chart=Chart.around(start), attempt=attempt, stale=jnp.bool(True))
+
+    def _refit(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        algorithm, modelled = self._inner(task)
+        forecast = state.forecast.refitted(task, self.ensemble, state.chart, state.archive, self._eligible(state))
+        held, champion = algorithm.population(modelled, state.inner), state.attempt.champion
+        if task.noisy:
+            # The lowest sample is a lucky one, so the models say which point is best.
+            known = state.archive.population.replace(
+                score=forecast.score(task, self.ensemble, state.archive.population.points)
+            )
+            champion = known.only(self._eligible(state) & state.archive.complete).best()
+        score = forecast.score(
+            task, self.ensemble, snapped(task.domain, jnp.concatenate([held.points, champion.points[None]]))
+        )
+        inner = algorithm.rescore(modelled, state.inner, select(held.score.failed, held.score, take(score, slice(-1))))
+        # The champion competes at its predicted score, like the rest, so that one lucky value cannot hold the search.
+        guest = Population(champion.points[None], take(score, slice(-1, None)))
+        inner = algorithm.inject(modelled, inner, guest.only((state.attempt.idle < T["elite"] * 10)[None]))
+        attempt = state.attempt.replace(champion=champion)
+        return state.replace(forecast=forecast, inner=inner, attempt=attempt, stale=jnp.bool(False))
+
+    def _open(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        return state.replace(
+            settled=(state.inner, state.chart),
+            rehearsing=state.attempt.begun,
+            pool=state.pool.only(jnp.zeros(len(state.pool.points), bool)),
+        )
+
+    def _answer(self, task: Task, state: AssistedState, request: Request) -> tuple[AssistedState, Reply]:
+        algorithm, modelled = self._inner(task)
+        points, live = snapped(task.domain, request.points), request.mask
+        found = Population(points, state.forecast.score(task, self.ensemble, points)).only(live)
+        pool = concatenate(state.pool, found)
+        pool = take(pool, pool.score.order()[: len(state.pool.points)])
+        many = len(points) >= 8
+        centre = (
+            request.points if many and request.live is None else algorithm.population(modelled, state.inner).points
+        ).mean(axis=0)
+        chart = state.chart.following(task, centre, request.points, live)
+        return state.replace(pool=pool, chart=chart), Reply(found.score, live)
+
+    def _count(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        """A generation for which there is no credit only supplies fresh points, and is then undone."""
+        credit = state.attempt.credit
+        inner, chart = select(credit >= 1, (state.inner, state.chart), state.settled)
+        credit = jnp.where(credit >= 1, credit - 1, credit)
+        return state.replace(
+            inner=inner,
+            chart=chart,
+            settled=(inner, chart),
+            rehearsing=credit >= 1,
+            pool=state.pool.only(repeat(credit < 1, len(state.pool.points))),
+            attempt=state.attempt.replace(credit=credit),
+        )
+
+    def _propose(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        attempt, forecast, count, domain = state.attempt, state.forecast, self.batch_size, task.domain
+        leap_key, near_key, far_key = random.split(key, 3)
+        champion, nobody = attempt.champion, attempt.champion.only(jnp.bool(False))
+        due = attempt.begun & (attempt.wait <= 0) & (attempt.leap.score.failed | (attempt.wait < -4 * domain.size))
+        leap = lax.cond(
+            due,
+            lambda: predicted_optimum(task, self.ensemble, forecast, champion.points, attempt.radius, leap_key),
+            lambda: nobody,
+        )
+        places = attempt.designed + jnp.arange(count, dtype=jnp.int32)
+        designing = ~attempt.begun & (places < len(attempt.design))
+        design = Population(
+            take(attempt.design, places % len(attempt.design)),
+            Score.of(0.0 * places, 0.0 * places if task.constrained else None),
+        )
+        near = mutants(task, state.chart, champion.points, 3.0, near_key, count + 7)
+        spare = jnp.concatenate(
+            [select(attempt.begun, near, domain.sample(near_key, count + 7)), domain.sample(far_key, count + 7)]
+        )
+        tiers = [repeat(leap, 1), design.only(designing), state.pool, Population(spare, task.unheard(len(spare)))]
+        tiers = [tier.replace(points=snapped(domain, tier.points)) for tier in tiers]
+        points, places = choose(task, forecast, state.archive, tiers, T["bold"] * attempt.begun, count)
+        leaps = (places == 0).any() & due
+        attempt = attempt.replace(
+            designed=attempt.designed + count * ~attempt.begun,
+            leap=select(due, leap.only(leaps), attempt.leap),
+            wait=jnp.where(due, attempt.patience, attempt.wait - count),
+        )
+        return state.replace(proposal=points, attempt=attempt, archive=state.archive.with_requests(domain, points))
+
+    def observe(self, task: Task, state: AssistedState, points: Array, reply: Reply) -> AssistedState:
+        T.update(self.tuning)
+        points, score, heard, attempt = snapped(task.domain, points), reply.score, reply.heard, state.attempt
+        constraints = (
+            jnp.full((len(points), task.constraints), jnp.nan) if reply.constraints is None else reply.constraints
+        )
+        outputs, count = jnp.hstack([score.value[:, None], constraints]), heard.sum(dtype=jnp.int32)
+        counted = heard & ~score.failed & jnp.isfinite(outputs).all(axis=1) & attempt.begun
+        forecast = lax.cond(
+            counted.any(),
+            lambda: state.forecast.judged(task, self.ensemble, points, outputs, counted),
+            lambda: state.forecast,
+        )
+        best = Population(points, score).best()
+        gained = clearly_beats(best.score, attempt.champion.score)
+        pace = jnp.clip(T["gain"] * jnp.exp(-T["slope"] * forecast.log_error.max()), 0.03, T["most"])
+        landed = (
+            heard
+            & ~attempt.leap.score.failed
+            & (
+                jnp.abs(points - attempt.leap.points[None]).max(axis=1)
+                <= 4 * jnp.finfo(points.dtype).eps * (1e-3 + jnp.abs(points).max())
+            )
+        )
+        result = take(score, landed.argmax())
+        success = result.beats(attempt.champion.score)
+        ratio = result.gain_over(attempt.champion.score) / attempt.leap.score.gain_over(attempt.champion.score)
+        growth = jnp.where(success, jnp.where(ratio > 0.5, 2, 1), 0.5)
+        attempt = attempt.replace(
+            champion=attempt.champion.or_better(task.domain, best),
+            idle=jnp.where(gained, 0, attempt.idle + count),
+            credit=jnp.minimum(attempt.credit + self.pace * pace * count, _MOST_GENERATIONS),
+            radius=jnp.where(landed.any(), jnp.clip(attempt.radius * growth, T["rmin"], 3 * T["top"]), attempt.radius),
+            patience=jnp.where(
+                landed.any(),
+                jnp.where(success, T["least"], jnp.minimum(attempt.patience + 1, T["wait"])),
+                attempt.patience,
+            ),
+            leap=attempt.leap.only(~landed.any()),
+        )
+        archive = state.archive.with_results(task.domain, points, score, heard, outputs)
+        return state.replace(archive=archive, forecast=forecast, attempt=attempt, stale=state.stale | (count > 0))
+
+    def inject(self, task: Task, state: AssistedState, newcomers: Population, slots: Array | None = None) -> Any:
+        return self.observe(task, state, newcomers.points, Reply(newcomers.score, ~newcomers.score.failed))
+
+    def _shown(self, state: AssistedState) -> Array:
+        return state.archive.population.score.order()[:_SHOWN]
+
+    def population(self, task: Task, state: AssistedState) -> Population:
+        """The best points that were paid for."""
+        return take(state.archive.population, self._shown(state))
+
+    def rescore(self, task: Task, state: AssistedState, score: Score) -> AssistedState:
+        """The archive is out of date too, so its values move by as much as the best point's has."""
+        old, archive = take(self.population(task, state).score, 0), state.archive
+        shift = jnp.where(old.failed | score.failed[0], 0, score.value[0] - old.value)
+
+        def shifted(population: Population) -> Population:
+            own = population.score
+            return population.replace(score=own.replace(value=jnp.where(own.failed, own.value, own.value + shift)))
+
+        archive = archive.replace(population=shifted(archive.population), outputs=archive.outputs.at[:, 0].add(shift))
+        attempt = state.attempt.replace(champion=shifted(state.attempt.champion))
+        return state.replace(archive=archive, attempt=attempt, stale=jnp.bool(True))
+
+    def recommend(self, task: Task, state: AssistedState) -> Population:
+        return state.attempt.champion if task.noisy else state.archive.population.best()
+
+    def optimum(self, task: Task, state: AssistedState) -> Population:
+        return state.finished
+
+    def report(self, task: Task, state: AssistedState) -> dict[str, Any]:
+        """The weight of each model of the value, and the ensemble's usual error as a share of the local spread."""
+        weights = self.ensemble.weights(take(state.forecast.models, 0))
+        return {
+            "model_weights": dict(zip(self.ensemble.names, weights, strict=True)),
+            "model_error": jnp.exp(state.forecast.log_error[0]),
+        }

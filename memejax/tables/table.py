@@ -1,0 +1,140 @@
+"""The columns of numbers that a fit or a prediction uses, and notes on all that is left out."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from memejax.tables.cells import TableError, plain, read_cells
+from memejax.tables.numbers import Column
+
+_SUMMARY = re.compile(r"\s*(grand |sub)?(totals?|sums?|means?|averages?|avg)\s*:?\s*", re.IGNORECASE)
+
+
+class Selection(NamedTuple):
+    names: list[str]
+    X: np.ndarray
+    target: str
+    y: np.ndarray
+    sigma: np.ndarray | None
+    notes: list[str]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Table:
+    """`wanted` are names that the header should hold. `decimal` is "." or ",", or None to go by the cells."""
+
+    def __init__(
+        self,
+        path: Path,
+        wanted: Sequence[str] = (),
+        sheet: str | None = None,
+        encoding: str | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        self.names, body, separator = read_cells(path, wanted, sheet, encoding)
+        # Beside semicolons or decimal commas, a point may well group thousands.
+        doubtful = separator == ";" or (
+            separator != "," and re.search(r"\d,\d", "\n".join(map(str, body.head(300).to_numpy().ravel())))
+        )
+        columns = [Column(body[label], decimal == "." or (decimal is None and not doubtful)) for label in body]
+        self.lines, self.notes = body.index.to_numpy(), list[str]()
+        filled = np.array([column.filled for column in columns]).reshape(len(columns), -1)
+        has_number = np.any([np.isfinite(own.point) | np.isfinite(own.comma) for own in columns], axis=0)
+        self._rows = body.notna().any(axis=1).to_numpy() & (filled.any(axis=0) | (separator is None))
+        self._leave_out(~has_number & filled.any(axis=0), "of text")
+        stray = filled[len(self.names) :].any(axis=0) & self._rows
+        if stray.any():
+            raise TableError(
+                f"line {self.lines[stray.argmax()]} has more cells than the header's {len(self.names)} names. Each "
+                "column needs a name, and a name or a number that holds the separator needs quotes"
+            )
+        last = np.flatnonzero(self._rows)[-3:]
+        totals = [at for at in last if any(_SUMMARY.fullmatch(cell) for cell in body.iloc[at] if isinstance(cell, str))]
+        self._leave_out(np.isin(np.arange(len(body)), totals), "of totals")
+        if separator is None and self.names:
+            # Between blanks an empty cell leaves no trace, so the cells after it would be taken for their neighbours.
+            self._leave_out(body[len(self.names) - 1].isna().to_numpy(), "with too few cells")
+        if not self._rows.any():
+            raise TableError("it has no rows of numbers under a header of names")
+        self._columns = columns[: len(self.names)]
+        points, commas = (
+            any(getattr(own, mark) for own in self._columns if own.is_numeric) for mark in ("points", "commas")
+        )
+        self._decimal = decimal or (None if points == commas else "." if points else ",")
+
+    def _leave_out(self, rows: np.ndarray, why: str) -> None:
+        rows = rows & self._rows
+        if rows.any():
+            self.notes.append(f"Left out {counted(rows.sum(), 'row')} {why}, from line {self.lines[rows.argmax()]}.")
+            self._rows = self._rows & ~rows
+
+    def place(self, name: str) -> int:
+        """Of the column with that name, or with that name but for case and spacing."""
+        for same in (lambda own: own == name, lambda own: plain(own) == plain(name)):
+            found = [at for at, own in enumerate(self.names) if same(own)]
+            if len(found) > 1:
+                raise TableError(
+                    f"{name!r} could be any of the columns {', '.join(str(at + 1) for at in found)}; rename one"
+                )
+            if found:
+                return found[0]
+        shown = self.names if len(self.names) <= 20 else difflib.get_close_matches(name, self.names, 10, 0)
+        raise TableError(f"it has no column {name!r}. Its header was read as {', '.join(map(repr, shown))}")
+
+    def numbers(self, places: Sequence[int]) -> np.ndarray:
+        """[rows, columns], with NaN where a cell is missing or no number."""
+        for at in places:
+            if not self._columns[at].is_numeric:
+                examples = self._columns[at].cells[self._columns[at].filled & self._rows].head(1).tolist()
+                raise TableError(
+                    f"column {self.names[at]!r} holds {f'text such as {examples[0]!r}' if examples else 'nothing'}, not numbers"
+                )
+        table = np.empty((self._rows.sum(), len(places)))
+        for column, at in zip(table.T, places, strict=True):
+            column[:] = self._columns[at].values(self.names[at], self._decimal)[self._rows]
+        return np.where(np.isfinite(table), table, np.nan)
+
+    def select(self, target: str, ignore: Sequence[str] = (), sigma: str | None = None) -> Selection:
+        """The complete rows of the target, of any column of its errors, and of all other columns of numbers."""
+        special = [self.place(name) for name in (target, *([] if sigma is None else [sigma]))]
+        skipped, notes = {*special, *map(self.place, ignore)}, list(self.notes)
+        others = [
+            at for at, own in enumerate(self._columns) if at not in skipped and (self.names[at] or own.filled.any())
+        ]
+        used = [at for at in others if self.names[at] and self._columns[at].is_numeric]
+        if unused := [
+            repr(self.names[at]) if self.names[at] else f"number {at + 1}" for at in others if at not in used
+        ]:
+            notes.append(
+                f"Left out {counted(len(unused), 'column')} of text, or without a name or values: {', '.join(unused)}."
+            )
+        if not used:
+            raise TableError(" ".join([f"it has no column of numbers beside {self.names[special[0]]!r}.", *notes]))
+        table = self.numbers([*(self.place(self.names[at]) for at in used), *special])
+        gaps, lines = np.isnan(table), self.lines[self._rows]
+        if gaps.any():
+            where = [
+                f"{count:,} in {self.names[at]!r}"
+                for at, count in zip(used + special, gaps.sum(axis=0), strict=True)
+                if count
+            ]
+            notes.append(
+                f"Left out {counted(gaps.any(axis=1).sum(), 'row')} with a value that is missing or no number "
+                f"({', '.join(where)}), from line {lines[gaps.any(axis=1).argmax()]}."
+            )
+        table, lines = table[~gaps.any(axis=1)], lines[~gaps.any(axis=1)]
+        if not len(table):
+            raise TableError(" ".join(["no row is complete.", *notes, "Leave a column out with --ignore"]))
+        if sigma is not None and (table[:, -1] <= 0).any():
+            raise TableError(
+                f"the errors in {sigma!r} must be positive, and line {lines[(table[:, -1] <= 0).argmax()]}'s is not"
+            )
+        names, errors = [self.names[at] for at in used], None if sigma is None else table[:, -1]
+        return Selection(names, table[:, : len(used)], self.names[special[0]], table[:, len(used)], errors, notes)
