@@ -34,9 +34,9 @@ CASES = {
             mj.DE(BATCH), [mj.memes.SolisWets(), mj.memes.Coordinate()], mj.selectors.Neighbors(), lanes=BATCH, depth=32
         ),
         network,
-        2**17,
+        45_000,
     ),
-    "Cooperative": (mj.Cooperative(mj.DE(BATCH), group_size=25), network, 2**17),
+    "Cooperative": (mj.Cooperative(mj.DE(BATCH), group_size=25), network, 45_000),
     "Islands(PIPE)": (mj.Islands(mj.PIPE(BATCH // 8), 8), regression, 2**10),
 }
 
@@ -119,7 +119,7 @@ def main():
         share(name, options.scale, options.profile)
     if "surrogates" in options.cases:
         print_header("Variables", "Batch", "ms a step, device", "ms a step, CPU", "Ratio")
-        for dimension, batch in ((10, 1), (50, 256)):
+        for dimension, batch in ((10, 1), (20, 64)):
             surrogates(dimension, batch, options.profile)
 
 

@@ -11,23 +11,23 @@ POLICY = linen.Sequential([linen.Dense(16), jnp.tanh, linen.Dense(1), jnp.tanh])
 
 
 def height(parameters, key):
-    """The mean over an episode, from -1 for hanging to 1 for upright. The motor is too weak to lift it at once."""
+    """The mean over four episodes, from -1 for hanging to 1 for upright and still. The motor is too weak to lift it at once."""
 
     def tick(state, _):
         angle, speed = state
         torque = 2 * POLICY.apply(parameters, jnp.array([[jnp.cos(angle), jnp.sin(angle), speed / 4]]))[0, 0]
         speed = jnp.clip(speed + 0.05 * (15 * jnp.sin(angle) + 3 * torque), -8, 8)
-        return (angle + 0.05 * speed, speed), jnp.cos(angle)
+        return (angle + 0.05 * speed, speed), jnp.cos(angle) - 0.02 * speed**2
 
-    start = jnp.pi + 0.3 * jax.random.normal(key)
-    return jax.lax.scan(tick, (start, 0 * start), length=160)[1].mean()
+    starts = jnp.linspace(0.2, jnp.pi, 4) + 0.1 * jax.random.normal(key)
+    return jax.vmap(lambda start: jax.lax.scan(tick, (start, 0 * start), length=120)[1])(starts).mean()
 
 
 def main():
     start = POLICY.init(jax.random.key(0), jnp.zeros((1, 3)))
     problem = mj.Problem(height, None, x0=start, maximize=True, noisy=True)
     algorithm = mj.ES(population_size=128, sigma=0.2, optimizer=optax.adam(0.05))
-    state, _ = mj.run(algorithm, problem, mj.init(algorithm, problem, jax.random.key(1)), generations=300)
+    state, _ = mj.run(algorithm, problem, mj.init(algorithm, problem, jax.random.key(1)), generations=150)
     fresh = jax.vmap(height, (None, 0))(state.best.x, jax.random.split(jax.random.key(2), 64)).mean()
     print(f"mean height in new episodes: {fresh:.2f}")
     return fresh

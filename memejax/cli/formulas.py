@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -102,11 +101,11 @@ class _News:
         self._target, self._names, self._shown, self._at = target, names, None, -math.inf
 
     def __call__(self, search: Search) -> None:
-        seconds, choice = time.perf_counter() - search.started, search.choice
+        seconds, choice = search.seconds, search.choice
         if choice is not self._shown and choice.size > 1 and seconds - self._at >= _SECONDS_BETWEEN_NEWS:
             self._shown, self._at = choice, seconds  # type: ignore[assignment]
             text = to_text(choice.formula, self._names, digits=4)
-            _say(f"{seconds:5.1f} s  R² {1 - choice.loss / search.baseline:.6f}  {self._target} = {text}")
+            _say(f"{seconds:5.1f} s  R² {1 - choice.loss / search.main.baseline:.6f}  {self._target} = {text}")
 
 
 def fit(

@@ -1,6 +1,7 @@
 """Different algorithms that take turns, with most of the evaluations going to the one that is ahead."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +16,21 @@ from memejax.core.checks import require_instance, require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Update, focus
 from memejax.core.pytree import Struct, concatenate, repeat, rows, select, take, with_entry
+from memejax.evolvers.stagnation import clearly_beats
+
+_CLEAR_GAIN = 1e-12
 
 
 class PortfolioState(Struct):
-    """`debt` is each member's evaluations over its share, and the least in debt has the next `turn`."""
+    """`debt` is each member's evaluations over its share, and the least in debt has the next `turn`.
+
+    `idle` is each one's evaluations since it last clearly beat its record.
+    """
 
     members: tuple[Any, ...]
     records: Score
     debt: Array
+    idle: Array
     turn: Array
     spent: Array
 
@@ -33,15 +41,22 @@ class Portfolio(Algorithm):
     Args:
         members: The algorithms. They should restart by themselves.
         trailing_shares: For each, the evaluations it gets while behind, for every one that the leader gets.
-        head_start: The evaluations that the first member gets before the others begin.
+        head_start: The evaluations that the first member gets before the others begin; or for each member but the
+            last, those that it gets before the next begins.
+        patience: A leader that has not gained for this many of its evaluations goes back to its trailing share.
     """
 
     members: tuple[Algorithm, ...]
     trailing_shares: tuple[float, ...]
-    head_start: float
+    head_starts: tuple[float, ...]
+    patience: Any
 
     def __init__(
-        self, members: Sequence[Algorithm], trailing_shares: Sequence[float] | None = None, head_start: float = 0
+        self,
+        members: Sequence[Algorithm],
+        trailing_shares: Sequence[float] | None = None,
+        head_start: Any = 0,
+        patience: float = math.inf,
     ) -> None:
         shares = (0.25,) * len(members) if trailing_shares is None else tuple(trailing_shares)
         require_size("the number of members", len(members))
@@ -50,8 +65,12 @@ class Portfolio(Algorithm):
         for member, share in zip(members, shares, strict=True):
             require_instance("each member", member, Algorithm, "mj.CMAES()")
             require_range("each trailing share", share, 1e-4, 1)
-        require_range("head_start", head_start)
-        self._set(members=tuple(members), trailing_shares=shares, head_start=head_start)
+        starts = tuple(head_start) if isinstance(head_start, Sequence) else (head_start,)
+        for start in starts:
+            require_range("head_start", start)
+        require_range("patience", patience, 1)
+        starts = (*starts, *[0] * len(members))[: len(members) - 1]
+        self._set(members=tuple(members), trailing_shares=shares, head_starts=starts, patience=patience)
 
     def _each(self, method: str, task: Task, state: PortfolioState) -> list[Any]:
         return [getattr(member, method)(task, own) for member, own in zip(self.members, state.members, strict=True)]
@@ -64,8 +83,8 @@ class Portfolio(Algorithm):
         members = tuple(
             member.init(task, own, start) for member, own in zip(self.members, random.split(key, count), strict=True)
         )
-        debt = jnp.where(np.arange(count) == 0, 0, jnp.asarray(self.head_start, float))
-        return PortfolioState(members, task.unheard(count), debt, zero, zero)
+        debt = jnp.cumsum(jnp.asarray((0, *self.head_starts), float))
+        return PortfolioState(members, task.unheard(count), debt, jnp.zeros(count), zero, zero)
 
     def plan(self, task: Task) -> Plan:
         def choose(state: PortfolioState, key: Array) -> PortfolioState:
@@ -73,7 +92,7 @@ class Portfolio(Algorithm):
             # A lead within rounding is no lead: both have found the same optimum.
             best = take(state.records, state.records.argbest())
             level = best.gain_over(state.records) <= 64 * jnp.finfo(state.debt.dtype).eps * jnp.abs(best.value)
-            shares = jnp.where(level, 1, jnp.asarray(self.trailing_shares, float))
+            shares = jnp.where(level & (state.idle < self.patience), 1, jnp.asarray(self.trailing_shares, float))
             debt = state.debt + jnp.where(ran, state.spent / shares, 0)
             return state.replace(debt=debt - debt.min(), turn=debt.argmin().astype(jnp.int32), spent=jnp.int32(0))
 
@@ -87,9 +106,11 @@ class Portfolio(Algorithm):
 
         def overhear(state: PortfolioState, reply: Reply) -> PortfolioState:
             top = repeat(take(reply.score, reply.score.argbest()), len(self.members))
-            improves = (np.arange(len(self.members)) == index) & top.beats(state.records)
-            spent = state.spent + reply.heard.sum(dtype=jnp.int32)
-            return state.replace(records=select(improves, top, state.records), spent=spent)
+            own = np.arange(len(self.members)) == index
+            improves = own & top.beats(state.records)
+            count = reply.heard.sum(dtype=jnp.int32)
+            idle = jnp.where(improves & clearly_beats(top, state.records, _CLEAR_GAIN), 0, state.idle + count * own)
+            return state.replace(records=select(improves, top, state.records), spent=state.spent + count, idle=idle)
 
         own = focus(member.plan(task), lambda state: state.members[index], put, overhear)
         return Loop(lambda state: state.turn == index, own)

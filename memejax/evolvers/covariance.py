@@ -58,7 +58,8 @@ class Covariance(Struct):
         """The weighted sum of the rows' `square`."""
         if self.factor is None:
             return (weights[:, None] * steps**2).sum(axis=0)
-        return _contract(lax.optimization_barrier(weights[:, None] * steps), steps)
+        # The steps are standard normal, so a GPU's quicker product rounds far less than the sample's own noise.
+        return lax.optimization_barrier(weights[:, None] * steps).T @ steps
 
     def learn(self, kept: Array, news: Array, rate: Array) -> "Covariance":
         """`kept` times this matrix, plus `news` in the basis of the steps. `rate` is c_1 + c_mu."""

@@ -19,7 +19,7 @@ from memejax.core.pytree import Struct, repeat, select, static, take
 from memejax.evolvers.stagnation import is_point
 
 # How many numbers one batch of points holds by default: what stays in a CPU's cache, or fills an accelerator.
-_BATCH_NUMBERS = {True: 2**19, False: 2**26}
+_BATCH_NUMBERS = {True: 2**19, False: 2**24}
 _LEARNING_SHARE = 0.25
 _ADAPTATION = 0.4
 _MOST_SCALE = 100.0

@@ -9,8 +9,9 @@ from jax import Array, lax
 
 from memejax.core.algorithm import Population, Task
 from memejax.core.checks import require_size
+from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
-from memejax.core.pytree import Struct, repeat, select, static
+from memejax.core.pytree import Struct, repeat, select, static, take
 from memejax.evolvers.cma_rates import Rates
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.gaussian import Gaussian
@@ -26,6 +27,8 @@ class GrowingState(Struct):
         filled: How many rows were asked for.
         champion: The best point of this run.
         finished: The champion of a run that the last generation ended, or an empty row.
+        record: The best score of the runs before this one.
+        hopeless: This run has narrowed to values that are all far worse than that.
     """
 
     gaussian: Gaussian
@@ -36,6 +39,8 @@ class GrowingState(Struct):
     champion: Population
     finished: Population
     restarts: Array
+    record: Score
+    hopeless: Array
 
 
 class GrowingCMAES(CMAES):
@@ -53,6 +58,8 @@ class GrowingCMAES(CMAES):
     """
 
     max_batches: int | None = static(default=None)
+    give_up: Any = 100.0
+    narrowing: Any = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,7 +72,9 @@ class GrowingCMAES(CMAES):
         first, capacity = super().init(task, key, start), self.size(task) * self._max_batches(task)
         nobody, zero = Population(start, task.unheard()), jnp.int32(0)
         steps, heard = repeat(first.gaussian.guest, capacity), jnp.zeros(capacity, bool)
-        return GrowingState(first.gaussian, first.population, steps, heard, zero, nobody, nobody, zero)
+        return GrowingState(
+            first.gaussian, first.population, steps, heard, zero, nobody, nobody, zero, nobody.score, jnp.bool(False)
+        )
 
     def rates(self, task: Task, state: GrowingState) -> Rates:
         most = self._max_batches(task)
@@ -78,7 +87,10 @@ class GrowingCMAES(CMAES):
                 lambda state: state.filled < self.rates(task, state).size, super().plan(task), self._max_batches(task)
             ),
             Update(functools.partial(self._adapt, task)),
-            Loop(functools.partial(super().converged, task), (Update(functools.partial(self._restart, task)),)),
+            Loop(
+                lambda state: state.hopeless | CMAES.converged(self, task, state),
+                (Update(functools.partial(self._restart, task)),),
+            ),
         )
 
     def tell(self, task: Task, state: GrowingState, request: Request, reply: Reply, key: Array) -> GrowingState:
@@ -93,8 +105,16 @@ class GrowingCMAES(CMAES):
         return _challenge(state, batch)
 
     def _adapt(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
-        nothing = jnp.zeros_like(state.heard)
+        nothing, batch = jnp.zeros_like(state.heard), state.population.score
+        best, worst = (take(batch, batch.order()[place]) for place in (0, -1))
+        # Polishing a poor optimum would take as long again as finding it.
+        behind = state.record.gain_over(state.champion.score)
+        narrow = (state.gaussian.covariance.widths < 0.1 * self.sigma).all(where=task.domain.free)
         return state.replace(
+            hopeless=narrow
+            & ~state.champion.score.failed
+            & (best.gain_over(worst) < behind / self.give_up)
+            & (behind > 0),
             gaussian=state.gaussian.adapt(
                 task.domain, self.rates(task, state), state.steps.points, state.steps.score, state.heard
             ),
@@ -106,9 +126,16 @@ class GrowingCMAES(CMAES):
 
     def _restart(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
         return state.replace(
-            gaussian=Gaussian.start(task, task.domain.sample(key, 1)[0], self.sigma, self.diagonal),
+            gaussian=Gaussian.start(
+                task,
+                task.domain.sample(key, 1)[0],
+                self.sigma * 10 ** (-self.narrowing * (state.restarts % 2)),
+                self.diagonal,
+            ),
             champion=state.champion.only(jnp.asarray(False)),
-            finished=state.champion,
+            finished=state.champion.only(~state.hopeless),
+            record=select(state.champion.score.beats(state.record), state.champion.score, state.record),
+            hopeless=jnp.bool(False),
             restarts=state.restarts + 1,
         )
 

@@ -1,4 +1,4 @@
-"""A stack machine that runs a program from its last node to its first, on whole rows of data.
+"""A stack machine for CPUs that runs a program from its last node to its first, on whole rows of data.
 
 The stack holds the numbers of nodes, so a leaf costs no copy. Every row is in one array: the inputs, then a register
 for each level of the stack. A step applies one function, and pushes leaves until it meets the next.
@@ -56,7 +56,6 @@ class Machine(NamedTuple):
     """Runs one of the programs in `symbols` and `constants`, both [programs, nodes].
 
     Attributes:
-        serial: It is on a CPU and not under `vmap`, so its branches are real.
         small: For each symbol, whether its values are known to be small enough for the quick sine.
     """
 
@@ -64,7 +63,6 @@ class Machine(NamedTuple):
     symbols: Array
     constants: Array
     program: Any
-    serial: bool
     small: Array | None = None
 
     def _entry(self, table: Array, node: Any) -> Array:
@@ -73,8 +71,7 @@ class Machine(NamedTuple):
 
     def _one_task(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """On a CPU, XLA compiles a loop as one function only if its body has at most eight tasks."""
-        nests = self.serial and _NESTS_CALLS
-        return (xla_metadata_call(function, inlineable="false") if nests else function)(*arguments)
+        return (xla_metadata_call(function, inlineable="false") if _NESTS_CALLS else function)(*arguments)
 
     def _push(self, at: Position) -> Position:
         return Position(at.node - 1, at.level + 1, _put(at.stack, at.level, at.node))
@@ -102,7 +99,7 @@ class Machine(NamedTuple):
         return jnp.stack([self._value(rows, end.stack, level) for level in reversed(range(self.grammar.outputs))])
 
     def _dispatch(self, rows: Array, at: Position, work: Callable[..., Any]) -> Any:
-        """`work(primitive, rows, *operands)` for the node that is due: a real branch, or under `vmap` a select."""
+        """`work(primitive, rows, *operands)` for the node that is due, behind a real branch."""
 
         def branch(primitive: Primitive) -> Any:
             operands = (self._value(rows, at.stack, at.level - 1 - index) for index in range(primitive.arity))
@@ -112,22 +109,19 @@ class Machine(NamedTuple):
         return lax.switch(choice, [functools.partial(branch, each) for each in self.grammar.functions])
 
     def _finish(self, rows: Array, at: Position, result: Array) -> tuple[Array, Position]:
-        # Past the end, as machines in lockstep may be, the spare top level takes the result and nothing moves.
-        running = self.serial or at.node >= 0
-        level = jnp.where(running, at.level - self.grammar.arity(self._entry(self.symbols, at.node)), at.level)
+        level = at.level - self.grammar.arity(self._entry(self.symbols, at.node))
         # The row is written outside the branches. Inside them, XLA would copy the whole array.
         rows = _put(rows, len(self.grammar.variables) + level, result)
-        following = self._one_task(lambda at: self._seek(self._push(at)), at._replace(level=level))
-        return rows, following._replace(level=jnp.where(running, following.level, level))
+        return rows, self._one_task(lambda at: self._seek(self._push(at)), at._replace(level=level))
 
     def step(self, rows: Array, at: Position) -> tuple[Array, Position]:
         def apply(primitive: Primitive, like: Array, *operands: Array) -> Array:
-            if self.serial and primitive.quick is not None and like.dtype == np.float32:
+            if primitive.quick is not None and like.dtype == np.float32:
                 # A function's first argument is the next node.
                 argument = self._entry(self.symbols, at.node + 1)
                 is_small = False if self.small is None else _at(self.small, argument)
                 return primitive.quick(lambda: self._value(rows, at.stack, at.level - 1), is_small)
-            return _apply(primitive, like, *operands)
+            return apply_to_rows(primitive, like, *operands)
 
         return self._finish(rows, at, self._dispatch(rows, at, apply))
 
@@ -140,18 +134,18 @@ class Machine(NamedTuple):
         """A step that notes the function's derivative in each argument."""
 
         def with_slopes(primitive: Primitive, like: Array, *operands: Array) -> tuple[Array, ...]:
-            result, pull_back = jax.vjp(functools.partial(_apply, primitive, like), *operands)
+            result, pull_back = jax.vjp(functools.partial(apply_to_rows, primitive, like), *operands)
             return result, *pull_back(jnp.ones_like(result)), *[result] * (self.grammar.max_arity - primitive.arity)
 
         result, *slopes = self._dispatch(rows, at, with_slopes)
-        arity = jnp.where(at.node < 0, 0, self.grammar.arity(self._entry(self.symbols, at.node)))
+        arity = self.grammar.arity(self._entry(self.symbols, at.node))
         for index, slope in enumerate(slopes):
             argument = jnp.where(index < arity, _at(at.stack, at.level - 1 - index), self.grammar.max_nodes)
             tape = Tape(_put(tape.parents, argument, at.node), _put(tape.slopes, argument, slope))
         return *self._finish(rows, at, result), tape
 
 
-def _apply(primitive: Primitive, like: Array, *operands: Array) -> Array:
+def apply_to_rows(primitive: Primitive, like: Array, *operands: Array) -> Array:
     def one(*numbers: Array) -> Array:
         return jnp.asarray(primitive.function(*numbers), like.dtype)
 

@@ -3,6 +3,7 @@
 Each schedule takes `symbols` and `constants`, [programs, nodes], and `inputs`, [1 or programs, variables, rows].
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from memejax.programs import lockstep
 from memejax.programs.elementary import LARGEST_ANGLE
 from memejax.programs.grammar import EMPTY, Grammar
 from memejax.programs.machine import Machine, Tape, blank_rows, chain, load
@@ -40,7 +42,7 @@ def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: 
             return load(rows, lax.dynamic_slice(inputs, (owner, zero, column), (1, variables, width))[0])
 
         def run(program: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            machine, (rows, outputs) = Machine(grammar, symbols, constants, program, True, small), carry
+            machine, (rows, outputs) = Machine(grammar, symbols, constants, program, small), carry
             rows, end = _run_out(machine.step, loaded(rows, program) if owners > 1 else rows, machine.start())
             return rows, lax.dynamic_update_slice(outputs, machine.outputs(rows, end)[None], (program, zero, column))
 
@@ -52,7 +54,7 @@ def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: 
 
 def run_taped(grammar: Grammar, symbols: Array, constants: Array, program: Any, inputs: Array) -> tuple[Array, Tape]:
     """The outputs and the chained tape of one of the programs, on [variables, rows], on a CPU."""
-    machine = Machine(grammar, symbols, constants, program, serial=True)
+    machine = Machine(grammar, symbols, constants, program)
     rows = load(blank_rows(grammar, inputs.shape[-1], inputs.dtype), inputs)
     rows, end, tape = _run_out(machine.taped_step, rows, machine.start(), machine.blank_tape(rows))
     return machine.outputs(rows, end), chain(tape, (symbols[program] != EMPTY).sum())
@@ -65,32 +67,13 @@ def _serial_tape(grammar: Grammar, symbols: Array, constants: Array, inputs: Arr
     return lax.map(tape_of, jnp.arange(len(symbols), dtype=jnp.int32))
 
 
-def _in_lockstep(run: Callable[[Machine, Array, Array], Any], grammar: Grammar, *batch: Array) -> Any:
-    """`run(machine, rows, steps)` for each program. They all take as many steps as the longest."""
-    symbols, constants, inputs = batch
-    steps = (symbols >= grammar.first_function).sum(axis=1).max()
-
-    def one(symbols: Array, constants: Array, inputs: Array) -> Any:
-        rows = load(blank_rows(grammar, inputs.shape[-1], inputs.dtype), inputs)
-        return run(Machine(grammar, symbols[None], constants[None], 0, serial=False), rows, steps)
-
-    return jax.vmap(one)(symbols, constants, jnp.broadcast_to(inputs, (len(symbols), *inputs.shape[1:])))
-
-
 def _lockstep_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Array:
-    def run(machine: Machine, rows: Array, steps: Array) -> Array:
-        return machine.outputs(*lax.fori_loop(0, steps, lambda _, carry: machine.step(*carry), (rows, machine.start())))
-
-    most = LOCKSTEP.room // ((len(grammar.variables) + grammar.stack_size + 1) * inputs.shape[-1])
-    return in_chunks(lambda *chunk: _in_lockstep(run, grammar, *chunk), most, symbols, constants, inputs)
-
-
-def _lockstep_tape(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Tape:
-    def run(machine: Machine, rows: Array, steps: Array) -> Tape:
-        start = rows, machine.start(), machine.blank_tape(rows)
-        return chain(lax.fori_loop(0, steps, lambda _, carry: machine.taped_step(*carry), start)[2], grammar.max_nodes)
-
-    return _in_lockstep(run, grammar, symbols, constants, inputs)
+    run, most = functools.partial(lockstep.outputs, grammar), LOCKSTEP.room // (grammar.max_nodes * inputs.shape[-1])
+    if most >= len(symbols) or len(inputs) > 1:
+        return in_chunks(run, most, symbols, constants, inputs)
+    # A chunk takes as many steps as its longest program, so programs of like length go together.
+    order = jnp.argsort((symbols >= grammar.first_function).sum(axis=1))
+    return in_chunks(run, most, symbols[order], constants[order], inputs)[jnp.argsort(order)]
 
 
 def in_chunks(function: Callable[..., Any], most: int, *batch: Any) -> Any:
@@ -124,4 +107,4 @@ class Schedule(NamedTuple):
 
 
 SERIAL = Schedule(_serial_outputs, _serial_tape, 2**16)
-LOCKSTEP = Schedule(_lockstep_outputs, _lockstep_tape, 2**27)
+LOCKSTEP = Schedule(_lockstep_outputs, lockstep.tape, 2**28)

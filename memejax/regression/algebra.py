@@ -12,15 +12,15 @@ def _over(terms: Sum, divisor: tuple[Factor, ...]) -> Sum:
     return tuple(Term(term.coefficient, term.factors + inverse, term.free) for term in terms)
 
 
-def _common(terms: Sum) -> tuple[Factor, ...]:
-    """For each base, the fixed power that most terms have."""
+def _common(terms: Sum, lowest: bool = False) -> tuple[Factor, ...]:
+    """For each base, the fixed power that most terms have, or the lowest, which clears the denominators."""
     common = []
     for base in dict.fromkeys(factor.base for term in terms for factor in term.factors):
-        powers = [
-            next((None if own.free else own.power for own in term.factors if own.base == base), 0) for term in terms
-        ]
-        if None not in powers:
-            common.append(Factor(base, max(powers, key=lambda power: (powers.count(power), power == 0, -abs(power)))))  # type: ignore[arg-type]
+        owns = [next((own for own in term.factors if own.base == base), Factor(base, 0)) for term in terms]
+        powers = [own.power for own in owns]
+        if not any(own.free for own in owns):
+            usual = max(powers, key=lambda power: (powers.count(power), power == 0, -abs(power)))
+            common.append(Factor(base, min(powers) if lowest else usual))
     return tuple(factor for factor in common if factor.power)
 
 
@@ -28,8 +28,9 @@ def rearranged(formula: Sum) -> Iterator[Sum]:
     """Each with a factor taken out of a sum or of some of its terms, a bracket multiplied out or rescaled, or signs turned."""
     for path, terms in sums(formula):
         if len(terms) > 1:
-            lowest = _common(terms)
-            for divisor in dict.fromkeys([lowest, *(tuple(f for f in term.factors if not f.free) for term in terms)]):
+            fixed = [tuple(own for own in term.factors if not own.free) for term in terms]
+            singles = [(own,) for factors in fixed for own in factors]
+            for divisor in dict.fromkeys([(), _common(terms), _common(terms, lowest=True), *fixed, *singles]):
                 inner = scaled(_over(terms, divisor), 1, free=True)
                 yield rewritten(formula, path, (Term(1.0, (*divisor, bracket(inner))),))
         if 2 < len(terms) <= 6:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import random
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from memejax.regression.front import final_front
 from memejax.regression.model import Model
 from memejax.regression.search import Limits, Search
 from memejax.regression.vocabulary import Vocabulary
+from memejax.storage.checkpoint import RunFolder, digest
 
 DEFAULT_SIZE = 48
 MOST_SIZE = 100
@@ -25,6 +25,20 @@ MOST_SIZE = 100
 _BUDGET, _PATIENCE = 400_000, 80_000
 # What is kept back from a time limit for the last polish: seconds, and more for each row.
 _RESERVE, _RESERVE_PER_ROW = 0.2, 5e-7
+
+
+def _run(search: Search, limits: Limits, known: Sequence[Sum], watch: Any, folder: RunFolder | None) -> None:
+    saved = None if folder is None else next(folder.snapshots(), None)
+    if saved is None:
+        search.offer(list(known))
+    else:
+        search.restore(saved)
+    if folder is None:
+        search.run(limits, watch, lambda: None)
+        return
+    folder.resumed_at(search.seconds)
+    search.run(limits, watch, lambda: folder.keep(search.seconds, search.export))
+    folder.keep(search.seconds, search.export, now=True)
 
 
 def discover(
@@ -57,7 +71,13 @@ def discover(
     require_range("max_evals", max_evals, 1)
     if loss is not None and not callable(loss):
         raise TypeError(f"loss must be a JAX function of (y_true, y_pred), not {loss!r}")
-    vocabulary, rng, started = Vocabulary.of(functions), np.random.default_rng(seed), time.perf_counter()
+    vocabulary, folder = Vocabulary.of(functions), None
+    if checkpoint is not None:
+        allowed = sorted([*vocabulary.arithmetic, *(each.name for each in vocabulary.functions)])
+        identity = {"kind": "formula", "data": digest([X, y, weights, list(names)]), "functions": allowed}
+        identity |= {"loss": digest(loss), "max_size": max_size, "seed": seed}  # type: ignore[dict-item]
+        folder = RunFolder(checkpoint, identity, {"seed": np.random.SeedSequence().entropy if seed is None else seed})
+    rng, started = np.random.default_rng(seed if folder is None else folder.choices["seed"]), time.perf_counter()
     data = Data(X, y, weights, rng)
     seconds = math.inf if max_time is None else max_time - (time.perf_counter() - started)
     seconds = max(seconds - _RESERVE - _RESERVE_PER_ROW * len(y) - 0.005 * data.tiles, (max_time or 0) / 3)
@@ -65,10 +85,9 @@ def discover(
     limits = Limits(seconds, _BUDGET, _PATIENCE) if unlimited else Limits(seconds, max_evals or math.inf, math.inf)
     # The two cores are better spent on fits than on BLAS's threads. Most candidates overflow or are undefined.
     with contextlib.closing(Fitter(data, vocabulary, loss)) as fitter, threadpool_limits(1), np.errstate(all="ignore"):
-        search = Search(data, vocabulary, fitter, max_size, random.Random(int(rng.integers(2**63))))
+        search = Search(data, vocabulary, fitter, max_size, int(rng.integers(2**63)))
         try:
-            search.offer(list(known), lambda: False)
-            search.run(limits, watch)
+            _run(search, limits, known, watch, folder)
         except KeyboardInterrupt as interrupt:
             search.interrupt()
             interrupt.model = Model(tuple(names), *final_front(search, loss), target)  # type: ignore[attr-defined]

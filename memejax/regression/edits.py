@@ -1,5 +1,6 @@
 """The children of a formula. Most insert the library's terms where the formula's own derivatives say they would help."""
 
+import contextlib
 import math
 import random
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import numpy as np
 from memejax.programs import Primitive
 from memejax.regression.data import Data, Rows, View
 from memejax.regression.formula import (
+    NUMERIC_ERRORS,
     Call,
     Factor,
     Path,
@@ -109,6 +111,11 @@ class Editor:
         host = self._maybe_loose(site.term, chance)
         return self._with(site, Term(host.coefficient * scale, host.factors + factors))
 
+    def _joined(self, site: Site, factors: Product, dense: bool) -> Sum:
+        if dense and (product_of(factors, self._columns) > 0).all():
+            return self._with(site, self._refitted(site, site.term.factors + factors))
+        return self._times(site, factors, self._matching(site, factors), float(dense))
+
     def _matching(self, site: Site, factors: Product) -> float:
         """The multiple of a new factor that leaves the site's term most as it was."""
         old = site.slope * site.value
@@ -145,7 +152,7 @@ class Editor:
             for form in dice.sample(("sum", "alone", "exp", "power", "power", "power"), 3 if rank else 5):
                 new = self._maybe_loose(Term(slope, product), 0.6)
                 if form == "alone":
-                    yield self._times(site, product, self._matching(site, product), chance)
+                    yield self._joined(site, product, dense)
                 elif form == "exp" and exp is not None:
                     rate = slope * min(1, 3 / (abs(slope) * float(np.ptp(values))))
                     inner = applied(exp, (Term(rate, new.factors),))
@@ -167,7 +174,7 @@ class Editor:
             whole = round(power) or math.copysign(1, power)
             free = bool((product_of((Factor(base),), self._columns) > 0).all()) and self._dice.random() < 0.5
             factors = (Factor(base, float(np.clip(power if free else whole, -4, 4)), free),)
-            yield self._times(site, factors, self._matching(site, factors), 1.0 if dense else 0.0)
+            yield self._joined(site, factors, dense)
 
     def shifted(self, site: Site, library: Library) -> Iterator[Sum]:
         """A sum in place of one of the site's variables or calls."""
@@ -185,6 +192,50 @@ class Editor:
             for new in {power, round(2 * power) / 2 or power, math.copysign(max(round(abs(power)), 1), power)}:
                 factor = bracket(terms, new, free and new == power)
                 yield self._with(site, Term(site.term.coefficient, spliced(site.term.factors, place, factor)))
+
+    def regrouped(self, site: Site, inventor: Inventor) -> Iterator[Sum]:
+        """Other calls of a group of variables that the formula has found, in place of some of the site's calls.
+
+        A rough fit often has the right dimensionless group inside the wrong function.
+        """
+        dice, factors = self._dice, site.term.factors
+        groups = [
+            tuple(own for own in each.term.factors if isinstance(own.base, int))
+            for each in self.sites
+            if each is not site
+        ]
+        group = dice.choice([own for own in groups if own] or [(Factor(dice.choice(self._data.varying)),)])
+        unit = max(abs(own.power) for own in group) if dice.random() < 0.6 else dice.choice((1, 2))
+        unit *= dice.choice((1, -1))
+        law = tuple(Factor(base, whole) for base, power, _ in group if (whole := round(2 * power / unit) / 2))
+        family = [(each,) for each in inventor.family(law, product_of(law, self._columns))]
+        kept = tuple(own for own in factors if isinstance(own.base, int) or dice.random() < 0.25)
+        own, gone = site.slope * site.value, tuple(each for each in factors if each not in kept)
+        changes = [each.slope * each.value for each in self.sites if each.path == site.path] + [
+            own * logs for logs in self._logs.values()
+        ]
+        probe = Probe.of(
+            own, changes, np.nan_to_num(self._residual + own * np.log(np.abs(product_of(gone, self._columns))))
+        )
+        shelf = Shelf(family, np.log(np.abs([product_of(each, self._columns) for each in family])), centred=True)
+        for _, ((base, _, _),) in shelf.best(probe, 5):
+            power = probe.coefficient(np.log(np.abs(product_of((Factor(base),), self._columns))))
+            new = (*kept, Factor(base, float(np.clip(round(power) or math.copysign(1, power), -4, 4))))
+            yield self._with(site, self._refitted(site, new))
+
+    def _refitted(self, site: Site, factors: Product) -> Term:
+        """A term with these factors and free exponents, as near to the site's term as a regression of logarithms gets."""
+        ratio, logs = (
+            site.value / product_of(factors, self._columns),
+            np.array([np.ones_like(site.value), *self._logs.values()]),
+        )
+        sound = np.isfinite(ratio) & (ratio != 0)
+        if not sound.any():
+            raise ArithmeticError
+        level, *powers = np.linalg.lstsq(logs.T[sound], np.log(np.abs(ratio[sound])))[0].tolist()
+        level -= sum(power * self._data.centres[column] for column, power in zip(self._logs, powers, strict=True))
+        extra = (Factor(column, power, True) for column, power in zip(self._logs, powers, strict=True))
+        return Term(math.copysign(math.exp(level), float(np.median(ratio[sound]))), (*factors, *extra))
 
     def _through(self, function: Primitive | None, terms: Sum, values: np.ndarray) -> Sum:
         """About the same values, by way of a function or a power."""
@@ -238,14 +289,7 @@ class Editor:
         )
         factors = (Factor(Call(call.function, (first, *call.arguments[1:])), factor.power),)
         kept = tuple(each for each in site.term.factors if isinstance(each.base, int) or dice.random() < 0.6)
-        if kept == site.term.factors:
-            return self._times(site, factors, self._matching(site, factors), 1.0)
-        term = self._loose(Term(1.0, kept), True)
-        new = product_of(kept + factors, self._columns) * site.slope
-        old = site.value * site.slope
-        return self._with(
-            site, Term(float(np.sign(new @ old) * np.sqrt(old @ old / (new @ new))), term.factors + factors)
-        )
+        return self._with(site, self._refitted(site, kept + factors))
 
     def loosened(self, site: Site) -> Sum:
         """Free exponents in the site's term or in all, and perhaps a constant beside it."""
@@ -298,7 +342,8 @@ class Editor:
                     line = (Term(float(values.mean() - slope * inner.mean())), *scaled(base.arguments[0], slope))
                     yield self._with(site, Term(site.term.coefficient, (*rest, bracket(line, power))))
 
-    def children(self, library: Library, inventor: Inventor) -> list[Sum]:
+    def children(self, library: Library, inventor: Inventor, whole: Inventor) -> list[Sum]:
+        """`inventor` has the functions of the moment, and `whole` all that the user allows."""
         dice, found = self._dice, list[Sum]()
         screened = [
             self.multiplied,
@@ -306,13 +351,15 @@ class Editor:
             self.raised,
             dice.choice((self.shifted, self.shifted, self.multiplied)),
         ]
-        blind = (
-            [self.wrapped] * 3 + [self.loosened] * 2 + [self.cut] * 2 + [lambda site: self.guessed(site, inventor)] * 2
-        )
-        for edit in (*screened, *blind):
-            site = dice.choice(self.sites)
-            try:
-                found += edit(site, library) if edit in screened else [edit(site)]  # type: ignore[operator]
-            except (ArithmeticError, ValueError, np.linalg.LinAlgError):
-                continue
+        blind = [self.wrapped, self.wrapped, self.loosened, self.loosened, self.cut, self.cut]
+        edits = [lambda site, edit=edit: edit(site, library) for edit in screened]
+        edits += [lambda site, edit=edit: [edit(site)] for edit in (*blind, lambda site: self.guessed(site, inventor))]
+        sites = [dice.choice(self.sites) for _ in edits]
+        hosts = [site for site in self.sites if any(isinstance(each.base, Call) for each in site.term.factors)]
+        if dice.random() < (0.6 if hosts else 0.1):
+            edits.append(lambda site: self.regrouped(site, whole))
+            sites.append(dice.choice(hosts or self.sites))
+        for edit, site in zip(edits, sites, strict=True):
+            with contextlib.suppress(*NUMERIC_ERRORS):
+                found += edit(site)
         return found

@@ -13,7 +13,7 @@ import numpy as np
 from memejax.core.fingerprint import Traced
 from memejax.core.mesh import float64
 from memejax.regression import least_squares
-from memejax.regression.data import Data, Rows, View
+from memejax.regression.data import TILE, Data, Rows, View
 from memejax.regression.encoding import NODES, NUMBERS, SLOTS, TABLE, Encoder, Encoding, Unfit, grammar_for
 from memejax.regression.formula import Sum, measure, shape_of
 from memejax.regression.least_squares import Fitted, Jobs, Order, Tiles
@@ -72,6 +72,11 @@ class Ticket(NamedTuple):
     future: Future
 
 
+@jax.jit(static_argnums=0)
+def _losses(loss: Any, target: np.ndarray, error: float) -> Any:
+    return least_squares.reweighted(loss, target, target + error)[0]
+
+
 class Fitter:
     """Building one compiles. It runs on the CPU whatever JAX's default is, since each fit is small and branches.
 
@@ -95,13 +100,20 @@ class Fitter:
         self._threads = ThreadPoolExecutor(THREADS)
         self.fitted([], View(0, 1))
 
-    def loss_at(self, rows: Rows, error: float) -> float | None:
-        """The user's loss for predictions that are all off by this much; None for squares."""
-        if self._loss is None:
-            return None
+    def loss_at(self, rows: Rows, view: View, error: float) -> float:
+        """The loss of predictions that are all off by this much."""
+        if self._loss is None or view.knee is not None:
+            return error**2 * float(rows.weights.sum())
         with float64():
-            losses = least_squares.reweighted(self._loss, rows.target, rows.target + error)[0]
-        return float(np.abs(losses) @ rows.weights)
+            losses = np.asarray(_losses(self._settings[1], np.resize(rows.target, TILE), error))
+        return float(np.abs(losses).mean() * rows.weights.sum())
+
+    def known(self, formula: Sum, loss: float, visits: int) -> Fit:
+        """An earlier fit, without its curvature."""
+        books = self._encoder, self._encoder.encode(formula), np.empty(0), np.empty((0, 0))
+        fit = Fit(formula, shape_of(formula), *measure(formula), loss, *books, visits)
+        fit.formula = formula
+        return fit
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

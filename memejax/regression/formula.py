@@ -16,6 +16,9 @@ from memejax.programs import Primitive
 # The built-in functions that NumPy has under the same name.
 _IN_NUMPY = frozenset(("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "abs", "cbrt"))
 
+# What Python and NumPy raise on the numbers of a hopeless formula.
+NUMERIC_ERRORS = (ArithmeticError, ValueError, np.linalg.LinAlgError)
+
 
 class Call(NamedTuple):
     """A function of some sums. With no function it is one sum in brackets."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,8 @@ from memejax.regression.data import Data, View
 from memejax.regression.fitter import Fit
 from memejax.regression.formula import Sum
 from memejax.regression.model import Entry, predict
-from memejax.regression.search import Search, merit
+from memejax.regression.nursery import merit
+from memejax.regression.search import Search
 from memejax.regression.snapping import rounded
 from memejax.regression.writing import size_of
 
@@ -25,22 +26,22 @@ def candidates(search: Search) -> list[Fit]:
     """The choice so far, and the presentable formulas that gain most over the smaller ones."""
     best: list[Fit] = []
     for member in sorted(
-        filter(search.is_presentable, search.main.members()),
-        key=lambda own: (own.size, search.main.loss(own), own.free),
+        search.main.population.members(),
+        key=lambda own: (own.size, search.main.population.loss(own), own.free),
     ):
-        if not best or search.main.loss(member) < 0.998 * search.main.loss(best[-1]):
+        if not best or search.main.population.loss(member) < 0.998 * search.main.population.loss(best[-1]):
             best.append(member)
-    losses = [math.inf, *map(search.main.loss, best)]
+    losses = [math.inf, *map(search.main.population.loss, best)]
     room = int(min(_MOST_ENTRIES, max(_MOST_WORK / len(search.data.y), 5)))
     order = sorted(range(len(best)), key=lambda at: losses[at + 1] / losses[at])[:room]
-    return list(dict.fromkeys([search.choice, *(best[at] for at in order)]))
+    return list({own.formula: own for own in (search.choice, *(best[at] for at in order))}.values())
 
 
 def _polished(search: Search, members: list[Fit]) -> list[tuple[Fit, Sum]]:
     """Fitted on the whole sample, with the digits that matter."""
     view, fitter, rows = View(0, search.data.tiles), search.fitter, len(search.data.sample.target)
     steps = 30 if view.tiles <= 8 else 6
-    floor = search.main.floor * rows / search.main.rows
+    floor = search.main.population.floor * rows / search.main.population.rows
 
     def short(fit: Fit) -> Sum:
         try:
@@ -81,39 +82,37 @@ def _effective_rows(data: Data, errors: np.ndarray) -> float:
     return float(min(len(errors), 3 * squares.sum() ** 2 / (np.square(squares).sum() + 1e-300) + 3))
 
 
+class _Scored(NamedTuple):
+    entry: Entry
+    fit: Fit
+    rows: float
+
+
 def final_front(search: Search, loss: Callable[..., Any] | None) -> tuple[tuple[Entry, ...], int]:
     """The formulas that no smaller one matches, smallest first, and the place of the one to use."""
-    data, members = search.data, candidates(search)
-    scored: list[tuple[Entry, int, float]] = []
-    for member, formula in _polished(search, members):
-        predicted, size = predict(formula, data.X), size_of(formula)
-        entry = Entry(formula, size, loss_on(data, loss, predicted))
-        if np.isfinite(predicted).all() and math.isfinite(entry.loss) and size <= search.max_size:
-            rows = _effective_rows(data, predicted - data.y) if loss is None else len(data.y)
-            scored.append((entry, member.cost, member.free, rows))  # type: ignore[arg-type]
-    perfect = 0.0 if loss is None else loss_on(data, loss, data.y)
-    perfect = perfect if math.isfinite(perfect) else 0.0
-    floor = search.main.floor / data.rows(search.main.view).weights.sum()
-    known = min(own[3] for own in scored) if scored else 0
-
-    def standing(own: Any) -> tuple[int, float]:
-        return own[0].size, merit(
-            max(own[0].loss - perfect, floor),
-            floor,
-            min(max(known, len(data.y) / 4), len(data.sample.target)),
-            *own[1:3],
-        )
-
-    front: list[Any] = []
-    for own in sorted(scored, key=standing):
-        if not front or (
-            own[0].size > front[-1][0].size and own[0].loss < front[-1][0].loss and front[-1][0].loss - perfect > floor
-        ):
-            front.append(own)
-    if not front:
+    data, scored = search.data, []
+    for fit, formula in _polished(search, candidates(search)):
+        predicted = predict(formula, data.X)
+        entry = Entry(formula, size_of(formula), loss_on(data, loss, predicted))
+        if np.isfinite(predicted).all() and math.isfinite(entry.loss) and entry.size <= search.main.max_size:
+            scored.append(_Scored(entry, fit, math.inf if loss else _effective_rows(data, predicted - data.y)))
+    if not scored:
         raise ValueError("no formula has a finite loss on every row; check the loss, and the scale of the target")
-    losses = [max(own[0].loss - perfect, floor) for own in front]
+    perfect = 0.0 if loss is None else np.nan_to_num(loss_on(data, loss, data.y), posinf=0, neginf=0)
+    floor = search.main.population.floor / data.rows(search.main.population.view).weights.sum()
+
+    def excess(entry: Entry) -> float:
+        return max(entry.loss - perfect, floor)
+
     # The errors of the most exact formula are the nearest to the noise itself.
-    rows = min(math.inf if losses[-1] == floor else front[-1][3], len(data.sample.target))
-    merits = [merit(own, losses[0], rows, *each[1:3]) for own, each in zip(losses, front, strict=True)]
-    return tuple(own[0] for own in front), int(np.argmin(merits))
+    closest, rows = min(scored, key=lambda own: own.entry.loss), float(len(data.sample.target))
+    rows = rows if excess(closest.entry) == floor else min(rows, math.sqrt(closest.rows * rows))
+    highest = max(excess(own.entry) for own in scored)
+    chosen = min(scored, key=lambda own: merit(excess(own.entry), highest, rows, own.fit)).entry
+    # A formula that is no larger than the chosen one and closer has only fitted the noise.
+    rest = [own.entry for own in scored if own.entry.size > chosen.size or excess(own.entry) > excess(chosen)]
+    front: list[Entry] = []
+    for entry in sorted([chosen, *rest], key=lambda own: (own.size, excess(own))):
+        if not front or excess(entry) < excess(front[-1]):
+            front.append(entry)
+    return tuple(front), front.index(chosen)

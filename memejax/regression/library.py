@@ -1,6 +1,5 @@
 """A few thousand short terms with their values, and the test of which would explain most of a residual."""
 
-import collections
 import functools
 import itertools
 import math
@@ -17,11 +16,12 @@ from memejax.regression.vocabulary import Vocabulary
 Product = tuple[Factor, ...]
 
 SCREENED_ROWS = 4 * TILE
-_MOST_PAIRS, _RANDOM_LAWS, _RANDOM_CALLS, _LOTS = 700, 200, 400, 4
+_MOST_PAIRS, _RANDOM_LAWS, _RANDOM_CALLS, _LOTS = 700, 200, 400, 3
 # A term whose values lie in the span of the model's own, but for this share of their square, is left out.
 _LEAST_NEW = 3e-6
 _SCALES = (1.0, 1.0, 1.0, 2.0, 0.5, math.pi, 2 * math.pi)
 _WAVES = ("sin", "cos", "tan")
+_SYMMETRIC = (*_WAVES, "tanh", "asin", "atan", "abs", "log")
 
 
 class Probe(NamedTuple):
@@ -161,6 +161,15 @@ class Inventor:
             )
         for power in filter(self._vocabulary.allows_power, (1, 2, -1, 3)):
             yield from ((applied(f, plain(Factor(x)), power=power),) for f in self._unary for x in varying[:40])
+        laws = [(Factor(x),) for x in varying[:20]] + [
+            (Factor(a, p), Factor(b, q)) for a, b in pairs[:28] for p, q in ((1, 1), (1, -1), (-1, 1))
+        ]
+        for law in laws:
+            yield from (
+                (applied(f, (Term(scale, law),)),) for f in self._unary if f.name in _WAVES for scale in (0.5, 2.0)
+            )
+            squared = tuple(Factor(base, 2 * power) for base, power, _ in law)
+            yield from ((bracket(plain() + plain(*own, sign=sign)),) for own in (law, squared) for sign in (1.0, -1.0))
         for a, b in pairs:
             joined = [plain(Factor(a)) + plain(Factor(b), sign=sign) for sign in (-1.0, 1.0)]
             yield from ((bracket(terms, power),) for terms in joined for power in (1, 2, -1))
@@ -172,6 +181,21 @@ class Inventor:
                 for inner in (joined[0], *products)
             )
             yield from ((applied(f, plain(Factor(a)), plain(Factor(b))),) for f in functions if f.arity == 2)
+
+    def family(self, law: Product, values: np.ndarray) -> Iterator[Factor]:
+        """Calls of one power law, whose `values` are given, at many scales."""
+        dice, middle, span = self._dice, float(np.median(np.abs(values))), float(np.ptp(values))
+        for scale in [*_SCALES[2:], *(0.05 * 2 ** (step + dice.random()) / middle for step in range(8))]:
+            for sign in (1.0, -1.0):
+                inner = (Term(sign * scale, law),)
+                yield bracket((Term(1.0), *inner))
+                for function in self._unary:
+                    if sign > 0 or function.name not in _SYMMETRIC:
+                        yield applied(function, inner)
+                    if function.name in ("exp", "cos", "log") and sign > 0:
+                        yield from (bracket((Term(1.0), Term(own, (applied(function, inner),)))) for own in (1.0, -1.0))
+        for function in (each for each in self._unary if each.name in _WAVES):
+            yield from (applied(function, (Term((step + dice.random()) / span, law),)) for step in range(2, 16))
 
     def random(self, parts: list[Factor]) -> Iterator[Product]:
         """`parts` are calls that have proved useful, which are tried in new places and with new factors."""
@@ -223,12 +247,23 @@ class Lot(NamedTuple):
 
 
 class Stock:
-    """The shortest terms and the latest few lots of random ones, with their values on the first rows of the sample."""
+    """The shortest terms and some lots of random ones, with their values on the first rows of the sample.
 
-    def __init__(self, data: Data, inventor: Inventor) -> None:
-        self._columns = data.sample.columns[:, :SCREENED_ROWS]
-        self._shortest = self._lot(inventor.shortest())
-        self._lots = collections.deque([self._lot(inventor.random([]))], _LOTS)
+    One lot is made for the scout at hand. The others depend only on the number of the round, and last for a few.
+    """
+
+    def __init__(self, data: Data, vocabulary: Vocabulary, seed: int) -> None:
+        self._columns, self._lots = data.sample.columns[:, :SCREENED_ROWS], dict[int, Lot]()
+        self._inventor = lambda number: Inventor(data, vocabulary, random.Random(f"{seed} {number}"))
+        self._fresh: list[Lot] = []
+
+    @functools.cached_property
+    def _shortest(self) -> Lot:
+        return self._lot(self._inventor(-1).shortest())
+
+    def move_to(self, number: int) -> None:
+        wanted, self._fresh = range(max(number // 2 - _LOTS, -1) + 1, number // 2 + 1), []
+        self._lots = {each: self._lots.get(each) or self._lot(self._inventor(each).random([])) for each in wanted}
 
     def _lot(self, products: Iterator[Product]) -> Lot:
         listed = list(products)
@@ -242,7 +277,7 @@ class Stock:
         )  # type: ignore[union-attr]
 
     def renew(self, inventor: Inventor, parts: list[Factor]) -> None:
-        self._lots.append(self._lot(inventor.random(parts)))
+        self._fresh = [self._lot(inventor.random(parts))]
 
     def library(self, view: View, vocabulary: Vocabulary, most_cost: float = math.inf) -> Library:
         span, allowed = (
@@ -250,7 +285,7 @@ class Stock:
             {"", *(each.name for each in vocabulary.functions)},
         )
         products, values = [], []
-        for lot in (self._shortest, *self._lots):
+        for lot in (self._shortest, *self._fresh, *self._lots.values()):
             kept = [
                 at
                 for at, (size, names) in enumerate(zip(lot.sizes, lot.names, strict=True))

@@ -1,11 +1,13 @@
 """Bring a formula into normal form. Constants are fitted afterwards, so a rule need not hold for every sign."""
 
+import contextlib
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from memejax.programs import BUILT_IN
-from memejax.regression.formula import Call, Factor, Sum, Term, apply, bracket, evaluate, scaled
+from memejax.regression.formula import NUMERIC_ERRORS, Call, Factor, Sum, Term, apply, bracket, evaluate, scaled
 
 _NO_COLUMNS = np.empty((0, 1))
 _EXP = BUILT_IN["exp"]
@@ -25,6 +27,16 @@ def normalised(formula: Sum) -> Sum:
             joined[term.factors] = term
     terms = [term for term in joined.values() if term.coefficient]
     return tuple(sorted(terms, key=_order)) or (Term(0.0, (), False),)
+
+
+def normal_forms(formulas: Iterable[Sum]) -> list[Sum]:
+    """Of those that have one. If making a formula fails on its numbers, the rest of its source is left out too."""
+    found = []
+    with contextlib.suppress(*NUMERIC_ERRORS):
+        for formula in formulas:
+            with contextlib.suppress(ArithmeticError):
+                found.append(normalised(formula))
+    return found
 
 
 def _order(term: Term) -> list[tuple[int, float]]:

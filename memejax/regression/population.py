@@ -1,6 +1,5 @@
 """The formulas that are worth building on, under one view of the data: the few best at each cost."""
 
-import collections
 import math
 import random
 
@@ -9,7 +8,7 @@ import numpy as np
 from memejax.regression.data import View
 from memejax.regression.fitter import Fit
 
-_PLACES = 3
+_PLACES, _VISIT_COST = 3, 1.5
 MOST_COST = 256
 
 
@@ -19,16 +18,13 @@ class Population:
     Attributes:
         least: The least loss at each cost or under it.
         slack: How many times that a member's loss may be.
-        tries: How often each shape has been fitted.
-        shortened: The shapes whose shorter forms have been tried, with the size of the loss at which.
         most_cost: Above this only exact formulas are kept.
     """
 
     def __init__(self, view: View, rows: int, floor: float, slack: float, most_cost: int) -> None:
         self.view, self.rows, self.floor, self.slack = view, rows, floor, slack
-        self.most_cost, self.shortened = most_cost, set[tuple]()
+        self.most_cost = most_cost
         self.least = np.full(MOST_COST, math.inf)
-        self.tries: collections.Counter[tuple] = collections.Counter()
         self._cells: dict[int, list[Fit]] = {}
 
     def loss(self, member: Fit) -> float:
@@ -46,6 +42,19 @@ class Population:
     def margin(self) -> float:
         """The least gain that is more than chance."""
         return 10 / max(self.rows, 50)
+
+    def everyone(self) -> list[Fit]:
+        return [own for cell in self._cells.values() for own in cell]
+
+    def hold(self, members: list[Fit]) -> None:
+        """Take the place of the population whose `everyone` these are."""
+        self._cells, self.least = {}, np.full(MOST_COST, math.inf)
+        for member in members:
+            self._cells.setdefault(member.cost, []).append(member)
+            self._lower(member)
+
+    def _lower(self, member: Fit) -> None:
+        np.minimum(self.least[member.cost :], self.loss(member), out=self.least[member.cost :])
 
     def members(self) -> list[Fit]:
         return [
@@ -80,9 +89,9 @@ class Population:
         self._cells[member.cost] = sorted([*(own for own in cell if own.shape != member.shape), member], key=self.loss)[
             :_PLACES
         ]
-        np.minimum(self.least[member.cost :], self.loss(member), out=self.least[member.cost :])
+        self._lower(member)
 
-    def parent(self, dice: random.Random, prices: tuple[float, float], visit: float) -> Fit:
+    def parent(self, dice: random.Random, prices: tuple[float, float]) -> Fit:
         """The best at a random price of cost in the logarithm of the loss. Each visit adds to a member's cost.
 
         `prices` are multiples of what cost has bought along the front so far.
@@ -90,6 +99,8 @@ class Population:
         front = self.front()
         usual = math.log(self.loss(front[0]) / self.loss(front[-1]) + 0.01) / (front[-1].cost + 1)
         price = usual * prices[0] * (prices[1] / prices[0]) ** dice.random()
-        chosen = min(self.members(), key=lambda own: math.log(self.loss(own)) + price * (own.cost + visit * own.visits))
+        chosen = min(
+            self.members(), key=lambda own: math.log(self.loss(own)) + price * (own.cost + _VISIT_COST * own.visits)
+        )
         chosen.visits += 1
         return chosen

@@ -7,16 +7,17 @@ import contextlib
 import math
 import random
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from memejax.programs import Primitive
 from memejax.regression.data import Data, Rows, View
-from memejax.regression.formula import Factor, Sum, Term, applied, bracket, product_of
+from memejax.regression.formula import NUMERIC_ERRORS, Factor, Sum, Term, applied, bracket, product_of
 from memejax.regression.library import Library, Probe, Product
 from memejax.regression.vocabulary import Vocabulary
 
-_MOST_TERMS, _MOST_SWAPPED = 6, 5
+_MOST_TERMS, _MOST_SWAPPED, _MOST_COLUMNS = 6, 5, 10
 # A term is dropped if the square of the residual then grows by less than this share.
 _NEEDLESS = 0.02
 _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"exp": np.log, "asin": np.sin, "atan": np.tan}
@@ -81,6 +82,34 @@ def power_law(data: Data, rows: Rows) -> Iterator[Sum]:
     yield (Term(float(np.median((rows.target / values)[usable])), factors),)
 
 
+def products(data: Data, rows: Rows, library: Library, dice: random.Random) -> Iterator[Sum]:
+    """A power law times ever more calls, by regression of the logarithms of magnitudes, so signs do not get in the way."""
+    columns = [each for each in data.varying if (rows.columns[each] != 0).all()][:_MOST_COLUMNS]
+    weights = np.sqrt(rows.weights) * (rows.target != 0)
+    target = weights * np.log(np.abs(np.where(rows.target == 0, 1, rows.target)))
+    bases: list[Any] = list(columns)
+
+    def logs(bases: list[Any]) -> list[np.ndarray]:
+        return [weights, *(weights * np.log(np.abs(product_of((Factor(own),), rows.columns))) for own in bases)]
+
+    def best_beside(others: list[Any]) -> Any:
+        options = library.logarithms.best(Probe.of(weights, logs(others), target), 3)
+        return max(options, key=lambda option: option[0] * dice.uniform(0.95, 1))[1][0].base
+
+    for _ in range(4):
+        bases.append(best_beside(bases))
+        for at in range(len(columns), len(bases) - 1):
+            bases[at] = best_beside(bases[:at] + bases[at + 1 :])
+        powers = _solve(logs(bases), target)[0][1:].tolist()
+        pairs = list(zip(bases, powers, strict=True))
+        positive = [(product_of((Factor(base),), rows.columns) > 0).all() for base in bases]
+        factors = tuple(
+            Factor(base, power if free else round(power), bool(free))
+            for (base, power), free in zip(pairs, positive, strict=True)
+        )
+        yield (Term(float(np.median(rows.target / product_of(factors, rows.columns))), factors),)
+
+
 def _separable_part(law: Sum, dice: random.Random) -> Product:
     """The factors of a power law whose exponents are so near simple ones that they may stand apart from the rest."""
     tolerance = dice.choice((0.03, 0.1, 0.3))
@@ -106,7 +135,7 @@ def seeds(
             _inverted(rest, function, library, dice) for name in _INVERSES if (function := vocabulary.named(name))
         ]
         for source in (*powers, *inverses, _ratios(rest, library, dice)):
-            with contextlib.suppress(ArithmeticError, ValueError, np.linalg.LinAlgError):
+            with contextlib.suppress(*NUMERIC_ERRORS):
                 for factors in source:
                     yield (Term(sign, apart + factors),)
 

@@ -15,45 +15,20 @@ from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Tick, Update, answered, focus_on
 from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
 from memejax.evolvers.cmaes import CMAES
-from memejax.evolvers.stagnation import clearly_beats
 from memejax.surrogates.archive import Archive
-from memejax.surrogates.chart import Chart, snapped
+from memejax.surrogates.attempt import MOST_GENERATIONS, Attempt
+from memejax.surrogates.chart import MOST_CORRELATED, Chart, snapped
 from memejax.surrogates.ensemble import Ensemble
-from memejax.surrogates.forecast import Forecast, T
+from memejax.surrogates.forecast import Forecast
 from memejax.surrogates.model import Surrogate
-from memejax.surrogates.proposals import choose, latin_hypercube, mutants, predicted_optimum
+from memejax.surrogates.proposals import choose, mutants, predicted_optimum, ventures
 
 _SHOWN = 8
 _NOISY_TICKS = 12
-_MOST_GENERATIONS = 64
-_MOST_CORRELATED = 64
-
-
-class Attempt(Struct):
-    """One run, from a first design until it stalls.
-
-    Attributes:
-        since: The archive's count when it began. The models see only what came after.
-        designed: How many points it has asked for before it had models.
-        begun: Whether the design is over and the inner search has started.
-        champion: Its best point, and `idle` the results since that clearly improved.
-        credit: The generations that the inner search may still take on the models.
-        radius: The trust region around the champion, and `wait` the requests until it is next searched.
-        patience: What `wait` starts from. It grows while those searches fail.
-        leap: The last point that such a search proposed, if its result is not back.
-    """
-
-    since: Array
-    design: Array
-    designed: Array
-    begun: Array
-    champion: Population
-    idle: Array
-    credit: Array
-    radius: Array
-    wait: Array
-    patience: Array
-    leap: Population
+# For this many results after a gain, the champion competes with the inner search's own points.
+_ELITE_RESULTS = 10
+_BOLDNESS = 0.3
+_VENTURES, _VENTURE_SHARE, _FAR = 3, 0.35, 2.5
 
 
 class AssistedState(Struct):
@@ -100,7 +75,6 @@ class SurrogateAssisted(Algorithm):
     algorithm: Algorithm | None
     ensemble: Ensemble
     pace: Any
-    tuning: Any
     batch_size: int = static()
     design_size: int | None = static()
     neighbors: int | None = static()
@@ -115,7 +89,6 @@ class SurrogateAssisted(Algorithm):
         neighbors: int | None = None,
         archive_size: int = 1024,
         pace: float = 1.0,
-        **tuning: Any,
     ) -> None:
         if algorithm is not None:
             require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
@@ -126,23 +99,6 @@ class SurrogateAssisted(Algorithm):
         require_range("pace", pace, 1e-3, 1e3)
         self._set(algorithm=algorithm, ensemble=models if isinstance(models, Ensemble) else Ensemble(models), pace=pace)
         self._set(batch_size=batch_size, design_size=design_size, neighbors=neighbors, archive_size=archive_size)
-        self._set(
-            tuning=dict(
-                far=0.5,
-                cap=1.0,
-                bold=0.3,
-                gain=0.1,
-                slope=0.5,
-                most=1.5,
-                elite=1.0,
-                wait=6.0,
-                least=1.0,
-                top=4.0,
-                stall=30.0,
-                rmin=0.3,
-            )
-            | tuning
-        )
 
     @property
     def steady(self) -> bool:
@@ -151,7 +107,7 @@ class SurrogateAssisted(Algorithm):
     def _inner(self, task: Task) -> tuple[Algorithm, Task]:
         """The algorithm, and the problem as the models present it."""
         size = task.domain.size
-        default = CMAES(max(16 + 2 * min(size, 24), 2 * self.batch_size), diagonal=size > _MOST_CORRELATED)
+        default = CMAES(max(16 + 2 * min(size, 24), 2 * self.batch_size), diagonal=size > MOST_CORRELATED)
         return self.algorithm or default, task.replace(noisy=False, residuals=0, gradients=False, jacobians=False)
 
     def _neighbors(self, task: Task) -> int:
@@ -161,15 +117,13 @@ class SurrogateAssisted(Algorithm):
     def _design_size(self, task: Task) -> int:
         return min(self.design_size or task.domain.size + 4, self.archive_size // 2)
 
-    def _attempt(self, task: Task, key: Array, since: Array) -> Attempt:
-        design, zero = latin_hypercube(task, key, self._design_size(task)), jnp.int32(0)
-        nobody, one = Population(design[0], task.unheard()), jnp.ones(())
-        return Attempt(since, design, zero, jnp.bool(False), nobody, zero, 0 * one, 2 * one, 0 * one, one, nobody)
-
     def init(self, task: Task, key: Array, start: Array) -> AssistedState:
         task.domain.require_only_numbers("SurrogateAssisted")
         (algorithm, modelled), chart, no = self._inner(task), Chart.around(start), jnp.bool(False)
-        inner, attempt = algorithm.init(modelled, key, start), self._attempt(task, key, jnp.int32(0))
+        inner, attempt = (
+            algorithm.init(modelled, key, start),
+            Attempt.start(task, key, self._design_size(task), jnp.int32(0)),
+        )
         archive = Archive.empty(task, self.archive_size, self.batch_size)
         forecast = Forecast.blank(task, self.ensemble, self._neighbors(task), chart, random.split(key)[0])
         pool, proposal = repeat(attempt.champion, max(24, 2 * self.batch_size)), repeat(start, self.batch_size)
@@ -178,8 +132,6 @@ class SurrogateAssisted(Algorithm):
         )
 
     def plan(self, task: Task) -> Plan:
-        T.update(self.tuning)
-
         def update(method: Any) -> Plan:
             return (Update(functools.partial(method, task)),)
 
@@ -193,7 +145,7 @@ class SurrogateAssisted(Algorithm):
             Loop(functools.partial(self._is_designed, task), update(self._begin)),
             Loop(lambda state: state.attempt.begun & state.stale, update(self._refit)),
             *update(self._open),
-            Loop(lambda state: state.rehearsing, (*generation, *update(self._count)), _MOST_GENERATIONS),
+            Loop(lambda state: state.rehearsing, (*generation, *update(self._count)), MOST_GENERATIONS),
             *update(self._propose),
             Tick(lambda state, key: Request(state.proposal), tell),
         )
@@ -208,10 +160,13 @@ class SurrogateAssisted(Algorithm):
         algorithm, modelled = self._inner(task)
         attempt, size = state.attempt, task.domain.size
         converged = algorithm.converged(modelled, state.inner) & (attempt.idle > 2 * size + 10)
-        return attempt.begun & (converged | (attempt.idle > T["stall"] * size + 50)) & (not task.noisy)
+        return attempt.begun & (converged | (attempt.idle > 30 * size + 50)) & (not task.noisy)
 
     def _restart(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
-        return state.replace(attempt=self._attempt(task, key, state.archive.count), finished=state.attempt.champion)
+        return state.replace(
+            attempt=Attempt.start(task, key, self._design_size(task), state.archive.count),
+            finished=state.attempt.champion,
+        )
 
     def _is_designed(self, task: Task, state: AssistedState) -> Array:
         """Enough has been asked for, and at least half of it is back."""
@@ -244,7 +199,7 @@ class SurrogateAssisted(Algorithm):
         inner = algorithm.rescore(modelled, state.inner, select(held.score.failed, held.score, take(score, slice(-1))))
         # The champion competes at its predicted score, like the rest, so that one lucky value cannot hold the search.
         guest = Population(champion.points[None], take(score, slice(-1, None)))
-        inner = algorithm.inject(modelled, inner, guest.only((state.attempt.idle < T["elite"] * 10)[None]))
+        inner = algorithm.inject(modelled, inner, guest.only((state.attempt.idle < _ELITE_RESULTS)[None]))
         attempt = state.attempt.replace(champion=champion)
         return state.replace(forecast=forecast, inner=inner, attempt=attempt, stale=jnp.bool(False))
 
@@ -284,77 +239,55 @@ class SurrogateAssisted(Algorithm):
 
     def _propose(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
         attempt, forecast, count, domain = state.attempt, state.forecast, self.batch_size, task.domain
-        leap_key, near_key, far_key = random.split(key, 3)
-        champion, nobody = attempt.champion, attempt.champion.only(jnp.bool(False))
-        due = attempt.begun & (attempt.wait <= 0) & (attempt.leap.score.failed | (attempt.wait < -4 * domain.size))
+        leap_key, venture_key, near_key, far_key = random.split(key, 4)
+        champion, due = attempt.champion, attempt.begun & attempt.region.is_due(task)
         leap = lax.cond(
             due,
-            lambda: predicted_optimum(task, self.ensemble, forecast, champion.points, attempt.radius, leap_key),
-            lambda: nobody,
+            lambda: predicted_optimum(task, self.ensemble, forecast, champion.points, attempt.region.radius, leap_key),
+            lambda: champion.only(jnp.bool(False)),
         )
         places = attempt.designed + jnp.arange(count, dtype=jnp.int32)
-        designing = ~attempt.begun & (places < len(attempt.design))
         design = Population(
-            take(attempt.design, places % len(attempt.design)),
-            Score.of(0.0 * places, 0.0 * places if task.constrained else None),
+            take(attempt.design, places % len(attempt.design)), jax.tree.map(jnp.zeros_like, task.unheard(count))
         )
-        near = mutants(task, state.chart, champion.points, 3.0, near_key, count + 7)
-        spare = jnp.concatenate(
-            [select(attempt.begun, near, domain.sample(near_key, count + 7)), domain.sample(far_key, count + 7)]
+        tiers = [repeat(leap, 1), design.only(~attempt.begun & (places < len(attempt.design)))]
+        if domain.has_discrete:
+            # Neighbouring options need not be alike, so no model can rule out one that has not been tried.
+            points = snapped(domain, ventures(task, champion.points, venture_key, _VENTURES))
+            wanted = attempt.begun & (attempt.idle > 0) & (random.uniform(far_key) < _VENTURE_SHARE)
+            tiers.append(
+                Population(points, forecast.score(task, self.ensemble, points)).only(repeat(wanted, _VENTURES))
+            )
+        near = select(
+            attempt.begun,
+            mutants(task, state.chart, champion.points, 3.0, near_key, count + 7),
+            domain.sample(near_key, count + 7),
         )
-        tiers = [repeat(leap, 1), design.only(designing), state.pool, Population(spare, task.unheard(len(spare)))]
+        spare = jnp.concatenate([near, domain.sample(far_key, count + 7)])
+        tiers += [state.pool, Population(spare, task.unheard(len(spare)))]
         tiers = [tier.replace(points=snapped(domain, tier.points)) for tier in tiers]
-        points, places = choose(task, forecast, state.archive, tiers, T["bold"] * attempt.begun, count)
-        leaps = (places == 0).any() & due
-        attempt = attempt.replace(
-            designed=attempt.designed + count * ~attempt.begun,
-            leap=select(due, leap.only(leaps), attempt.leap),
-            wait=jnp.where(due, attempt.patience, attempt.wait - count),
-        )
+        points, places = choose(task, forecast, state.archive, tiers, _BOLDNESS * attempt.begun, count)
+        region = attempt.region.after_requests(count, due, leap.only((places == 0).any()))
+        attempt = attempt.replace(designed=attempt.designed + count * ~attempt.begun, region=region)
         return state.replace(proposal=points, attempt=attempt, archive=state.archive.with_requests(domain, points))
 
     def observe(self, task: Task, state: AssistedState, points: Array, reply: Reply) -> AssistedState:
-        T.update(self.tuning)
-        points, score, heard, attempt = snapped(task.domain, points), reply.score, reply.heard, state.attempt
-        constraints = (
-            jnp.full((len(points), task.constraints), jnp.nan) if reply.constraints is None else reply.constraints
-        )
-        outputs, count = jnp.hstack([score.value[:, None], constraints]), heard.sum(dtype=jnp.int32)
-        counted = heard & ~score.failed & jnp.isfinite(outputs).all(axis=1) & attempt.begun
+        results, heard, old = Population(snapped(task.domain, points), reply.score), reply.heard, state.attempt
+        unknown = jnp.full((len(points), task.constraints), jnp.nan)
+        outputs = jnp.hstack([reply.score.value[:, None], unknown if reply.constraints is None else reply.constraints])
+        counted = heard & ~reply.score.failed & jnp.isfinite(outputs).all(axis=1) & old.begun
         forecast = lax.cond(
             counted.any(),
-            lambda: state.forecast.judged(task, self.ensemble, points, outputs, counted),
+            lambda: state.forecast.judged(task, self.ensemble, results.points, outputs, counted),
             lambda: state.forecast,
         )
-        best = Population(points, score).best()
-        gained = clearly_beats(best.score, attempt.champion.score)
-        pace = jnp.clip(T["gain"] * jnp.exp(-T["slope"] * forecast.log_error.max()), 0.03, T["most"])
-        landed = (
-            heard
-            & ~attempt.leap.score.failed
-            & (
-                jnp.abs(points - attempt.leap.points[None]).max(axis=1)
-                <= 4 * jnp.finfo(points.dtype).eps * (1e-3 + jnp.abs(points).max())
-            )
-        )
-        result = take(score, landed.argmax())
-        success = result.beats(attempt.champion.score)
-        ratio = result.gain_over(attempt.champion.score) / attempt.leap.score.gain_over(attempt.champion.score)
-        growth = jnp.where(success, jnp.where(ratio > 0.5, 2, 1), 0.5)
-        attempt = attempt.replace(
-            champion=attempt.champion.or_better(task.domain, best),
-            idle=jnp.where(gained, 0, attempt.idle + count),
-            credit=jnp.minimum(attempt.credit + self.pace * pace * count, _MOST_GENERATIONS),
-            radius=jnp.where(landed.any(), jnp.clip(attempt.radius * growth, T["rmin"], 3 * T["top"]), attempt.radius),
-            patience=jnp.where(
-                landed.any(),
-                jnp.where(success, T["least"], jnp.minimum(attempt.patience + 1, T["wait"])),
-                attempt.patience,
-            ),
-            leap=attempt.leap.only(~landed.any()),
-        )
-        archive = state.archive.with_results(task.domain, points, score, heard, outputs)
-        return state.replace(archive=archive, forecast=forecast, attempt=attempt, stale=state.stale | (count > 0))
+        attempt = old.after_results(task, results, heard, jnp.exp(forecast.log_error.max()), self.pace)
+        if task.domain.has_discrete and not task.noisy:
+            # The inner search begins again at a champion that is far from where it was looking.
+            distance = jnp.linalg.norm(state.chart.inputs(task, attempt.champion.points[None])[0])
+            attempt = attempt.replace(begun=old.begun & ~((attempt.idle < old.idle) & (distance > _FAR)))
+        archive = state.archive.with_results(task.domain, results.points, reply.score, heard, outputs)
+        return state.replace(archive=archive, forecast=forecast, attempt=attempt, stale=state.stale | heard.any())
 
     def inject(self, task: Task, state: AssistedState, newcomers: Population, slots: Array | None = None) -> Any:
         return self.observe(task, state, newcomers.points, Reply(newcomers.score, ~newcomers.score.failed))

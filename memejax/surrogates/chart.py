@@ -10,7 +10,7 @@ from memejax.core.domain import Domain
 from memejax.core.pytree import Struct
 from memejax.evolvers.covariance import Covariance
 
-_MOST_CORRELATED = 64
+MOST_CORRELATED = 64
 _MOST_OPTIONS = 32
 _FARTHEST = 1e3
 _FIRST_WIDTH = 0.25
@@ -50,7 +50,7 @@ class Chart(Struct):
 
     @classmethod
     def around(cls, centre: Array) -> "Chart":
-        return cls(centre, Covariance.of(jnp.full_like(centre, _FIRST_WIDTH), len(centre) > _MOST_CORRELATED))
+        return cls(centre, Covariance.of(jnp.full_like(centre, _FIRST_WIDTH), len(centre) > MOST_CORRELATED))
 
     def following(self, task: Task, centre: Array, points: Array, live: Array) -> "Chart":
         """The chart after a batch of proposals around a new centre."""

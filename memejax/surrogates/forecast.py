@@ -1,7 +1,5 @@
 """The models of one problem: an ensemble for the value and for each constraint, and a model of where it fails."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,7 +17,6 @@ from memejax.surrogates.model import Samples
 _HIGHEST = 1e6
 _RISK = RadialBasis(noise=0.1, length=1.5)
 _MOST_RISK = 0.4
-T: dict[str, Any] = {}
 
 
 class Forecast(Struct):
@@ -69,7 +66,7 @@ class Forecast(Struct):
         values = jnp.clip(heights / scale[None], -_HIGHEST, _HIGHEST).T
 
         def fit(state: EnsembleState, values: Array) -> EnsembleState:
-            weights = used / ((1 + values**2) * (1 + squares(inputs)) ** T["far"])
+            weights = used / ((1 + values**2) * (1 + squares(inputs)))
             return ensemble.fit(state, Samples(inputs, values, weights), aligned)
 
         failures = Samples(inputs, failed.astype(float), near.astype(float))

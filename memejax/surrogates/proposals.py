@@ -13,7 +13,7 @@ from memejax.memetic.selectors.lookup import nearest
 from memejax.surrogates.archive import Archive, fingerprints
 from memejax.surrogates.chart import Chart, snapped
 from memejax.surrogates.ensemble import Ensemble
-from memejax.surrogates.forecast import Forecast, T
+from memejax.surrogates.forecast import Forecast
 
 _ROUNDS = 3
 _NEWTON_LENGTHS = (1, 1 / 3, 1 / 9, 1 / 27, 1 / 81, 1 / 243, 1e6)
@@ -38,6 +38,13 @@ def mutants(task: Task, chart: Chart, point: Array, radius: Any, key: Array, cou
         redraw = domain.discrete[None] & (random.uniform(redraw_key, points.shape) * (1 + domain.discrete.sum()) < 1)
         points = jnp.where(redraw, domain.sample(value_key, count), points)
     return snapped(domain, domain.clip(points))
+
+
+def ventures(task: Task, point: Array, key: Array, count: int) -> Array:
+    """Copies of a point with one variable drawn anew, most often a discrete one."""
+    domain, (variable_key, value_key) = task.domain, random.split(key)
+    variables = random.roulette(variable_key, domain.free * (1.0 + 3 * domain.discrete), (count, 1))
+    return jnp.where(jnp.arange(domain.size)[None] == variables, domain.sample(value_key, count), point[None])
 
 
 def _newton_steps(task: Task, ensemble: Ensemble, forecast: Forecast, point: Array, radius: Array) -> Array:
@@ -100,7 +107,7 @@ def choose(
     def pick(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
         apart, repeats = carry
         usual = jnp.where(candidates.score.failed, 0, apart).sum() / jnp.maximum((~candidates.score.failed).sum(), 1)
-        bonus = boldness * jnp.minimum(apart / (usual + 1e-30), T["cap"])
+        bonus = boldness * jnp.minimum(apart / (usual + 1e-30), 1)
         place = (merit - bonus + 100 * len(tiers) * repeats).argmin().astype(jnp.int32)
         apart = jnp.minimum(apart, jnp.linalg.norm(inputs - take(inputs, place)[None], axis=1))
         return (apart, repeats | (prints == take(prints, place))), place

@@ -41,7 +41,7 @@ class Column:
                 raise ValueError
             self.point = self.comma = cells.to_numpy(float)
             self.filled = ~np.isnan(self.point)
-            self.points, self.commas = bool((self.point[self.filled] % 1 != 0).any()), False
+            self.points, self.commas = bool((self.point[np.isfinite(self.point)] % 1 != 0).any()), False
         except (ValueError, TypeError, IndexError):
             self.point, self.comma, filled = np.array([_readings(cell) for cell in cells], float).reshape(-1, 3).T
             self.filled = filled > 0

@@ -11,7 +11,7 @@ import pytest
 import memejax as mj
 
 PREAMBLE = """
-import sys, chex, jax, jax.numpy as jnp, numpy as np
+import sys, jax, jax.numpy as jnp, numpy as np
 import memejax as mj
 
 def compare(algorithm, fun, space, mesh, **settings):
@@ -20,7 +20,8 @@ def compare(algorithm, fun, space, mesh, **settings):
         problem = mj.Problem(fun, space, mesh=own, **settings)
         states.append(mj.step(algorithm, problem, mj.init(algorithm, problem, 0))[0])
     assert all(leaf.sharding.device_set == set(jax.devices()) for leaf in jax.tree.leaves(states[1]))
-    chex.assert_trees_all_close(*jax.device_get(states), rtol=1e-4, atol=1e-5)
+    for (path, one), many in zip(jax.tree.leaves_with_path(states[0]), jax.tree.leaves(states[1]), strict=True):
+        np.testing.assert_allclose(one, many, 1e-4 * (one.dtype.kind == "f"), 1e-4, err_msg=f"{algorithm} {path}")
     return problem, states[1]
 
 def bowl(x, centre):

@@ -15,7 +15,7 @@ def bowl(points):
 def test_results_may_be_late_shuffled_failed_or_missing(algorithm):
     rng, optimizer = np.random.default_rng(0), mj.Optimizer(BOUNDS, algorithm=algorithm)
     suggested, out, told = [], [], []
-    for _ in range(25 if algorithm is None else 150):
+    for _ in range(25 if algorithm is None else 250):
         new = list(optimizer.ask(4))
         suggested += new
         out += [point for point in new if rng.random() > 0.1]

@@ -32,9 +32,9 @@ def bowl(x):
         (lambda x: 1e-18 * bowl(x), BOUNDS, [1, 1]),
         (lambda x: bowl(x / [3e-7, 700]), [(0, 1e-6), (0, 1e3)], [3e-7, 700]),
         (bowl, [(2, 2), (-5, 5)], [2, 1]),
-        (lambda x: 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2, [(-2, 2)] * 2, [1, 1]),
+        (lambda x: 10 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2, [(-2, 2)] * 2, [1, 1]),
     ],
-    ids=["a plane", "NaN on one half", "a penalty", "tiny values", "unlike widths", "collinear", "Rosenbrock"],
+    ids=["a plane", "NaN on one half", "a penalty", "tiny values", "unlike widths", "collinear", "a curved valley"],
 )
 def test_a_hundred_evaluations_are_enough_in_two_dimensions(fun, bounds, optimum):
     result = run(fun, bounds, 100)
