@@ -26,8 +26,9 @@ def height(parameters, key):
 def main():
     start = POLICY.init(jax.random.key(0), jnp.zeros((1, 3)))
     problem = mj.Problem(height, None, x0=start, maximize=True, noisy=True)
-    algorithm = mj.ES(population_size=128, sigma=0.2, optimizer=optax.adam(0.05))
-    state, _ = mj.run(algorithm, problem, mj.init(algorithm, problem, jax.random.key(1)), generations=150)
+    # One search often settles for balancing only the easy starts, so several run side by side.
+    algorithm = mj.Islands(mj.ES(population_size=96, sigma=0.1, optimizer=optax.adam(0.1)), count=4, migrants=0)
+    state, _ = mj.run(algorithm, problem, mj.init(algorithm, problem, jax.random.key(1)), generations=200)
     fresh = jax.vmap(height, (None, 0))(state.best.x, jax.random.split(jax.random.key(2), 64)).mean()
     print(f"mean height in new episodes: {fresh:.2f}")
     return fresh

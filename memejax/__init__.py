@@ -18,6 +18,7 @@ from memejax.core.plan import Reply, Request
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct, static
 from memejax.core.spaces import Bits, Box, Choice
+from memejax.evolvers.axis_search import AxisSearch
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.de import DE
 from memejax.evolvers.es import ES
@@ -42,6 +43,7 @@ __all__ = [
     "GA",
     "PIPE",
     "Algorithm",
+    "AxisSearch",
     "Bits",
     "Box",
     "Checkpoint",

@@ -24,13 +24,14 @@ _CLEAR_GAIN = 1e-12
 class PortfolioState(Struct):
     """`debt` is each member's evaluations over its share, and the least in debt has the next `turn`.
 
-    `idle` is each one's evaluations since it last clearly beat its record.
+    `idle` is each one's evaluations since it last clearly beat its record, and `used` all of them.
     """
 
     members: tuple[Any, ...]
     records: Score
     debt: Array
     idle: Array
+    used: Array
     turn: Array
     spent: Array
 
@@ -39,7 +40,7 @@ class Portfolio(Algorithm):
     """A generation is one generation of one member. The members do not share points, so each stays itself.
 
     Args:
-        members: The algorithms. They should restart by themselves.
+        members: The algorithms. One that has converged gets no turns while another has not.
         trailing_shares: For each, the evaluations it gets while behind, for every one that the leader gets.
         head_start: The evaluations that the first member gets before the others begin; or for each member but the
             last, those that it gets before the next begins.
@@ -84,7 +85,7 @@ class Portfolio(Algorithm):
             member.init(task, own, start) for member, own in zip(self.members, random.split(key, count), strict=True)
         )
         debt = jnp.cumsum(jnp.asarray((0, *self.head_starts), float))
-        return PortfolioState(members, task.unheard(count), debt, jnp.zeros(count), zero, zero)
+        return PortfolioState(members, task.unheard(count), debt, jnp.zeros(count), jnp.zeros(count), zero, zero)
 
     def plan(self, task: Task) -> Plan:
         def choose(state: PortfolioState, key: Array) -> PortfolioState:
@@ -92,9 +93,16 @@ class Portfolio(Algorithm):
             # A lead within rounding is no lead: both have found the same optimum.
             best = take(state.records, state.records.argbest())
             level = best.gain_over(state.records) <= 64 * jnp.finfo(state.debt.dtype).eps * jnp.abs(best.value)
-            shares = jnp.where(level & (state.idle < self.patience), 1, jnp.asarray(self.trailing_shares, float))
+            used = state.used + jnp.where(ran, state.spent, 0)
+            is_fresh = used <= jnp.asarray((*self.head_starts, 0), float)
+            shares = jnp.where(
+                (level & (state.idle < self.patience)) | is_fresh, 1, jnp.asarray(self.trailing_shares, float)
+            )
             debt = state.debt + jnp.where(ran, state.spent / shares, 0)
-            return state.replace(debt=debt - debt.min(), turn=debt.argmin().astype(jnp.int32), spent=jnp.int32(0))
+            ended = self._stacked("converged", task, state)
+            waiting = jnp.where(ended & ~ended.all(), jnp.inf, debt)
+            turn = waiting.argmin().astype(jnp.int32)
+            return state.replace(debt=jnp.maximum(debt - waiting.min(), 0), used=used, turn=turn, spent=jnp.int32(0))
 
         return (Update(choose), *(self._turn(task, index) for index in range(len(self.members))))
 

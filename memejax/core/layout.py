@@ -81,6 +81,10 @@ class Layout(NamedTuple):
 
     def to_python(self, values: np.ndarray) -> Any:
         """One point as NumPy arrays of its own, Python numbers, and the options themselves."""
+        only = self.parts[0]
+        # The usual case, which a cheap objective's loop would feel.
+        if only.shape == values.shape and not only.whole and only.structure is None and self.structure.num_nodes == 1:
+            return values.copy()
         leaves = []
         for part, start in self._spans():
             leaf = values[start : start + part.size].reshape(part.shape).astype(int if part.whole else values.dtype)

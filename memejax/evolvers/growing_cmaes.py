@@ -16,6 +16,9 @@ from memejax.evolvers.cma_rates import Rates
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.gaussian import Gaussian
 
+# A run that has narrowed is given up when it trails an earlier one by this many times the spread of its values.
+_HOPELESS_SPREADS = 10
+
 
 class GrowingState(Struct):
     """The present run.
@@ -47,7 +50,7 @@ class GrowingCMAES(CMAES):
     """IPOP-CMA-ES that compiles once: each converged run is followed by one with twice the population.
 
     A generation asks for `2**restarts` batches of the base population, and adapts when all are in. New runs start
-    from a random point. See Auger and Hansen (2005), "A restart CMA evolution strategy with increasing population
+    from a random point, and one that narrows to values far worse than an earlier run's is cut short. See Auger and Hansen (2005), "A restart CMA evolution strategy with increasing population
     size".
 
     Args:
@@ -55,21 +58,30 @@ class GrowingCMAES(CMAES):
         sigma: As in `CMAES`; `diagonal` likewise.
         max_batches: Where the growth stops. Every update costs what one of this size does. None is 32, or less
             above 64 variables.
+        batches_at_once: Ask for up to this many in one request. Small generations then leave lanes idle, which cost
+            a Python objective nothing.
     """
 
     max_batches: int | None = static(default=None)
-    give_up: Any = 100.0
-    narrowing: Any = 0.0
+    batches_at_once: int = static(default=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_size("max_batches", self.max_batches)
+        require_size("batches_at_once", self.batches_at_once)
 
     def _max_batches(self, task: Task) -> int:
         return self.max_batches or min(max(2048 // task.domain.size, 4), 32)
 
+    def _width(self, task: Task) -> int:
+        return self.size(task) * min(self.batches_at_once, self._max_batches(task))
+
+    def _requests(self, task: Task) -> int:
+        """The most in a generation."""
+        return -(-self._max_batches(task) // self.batches_at_once)
+
     def init(self, task: Task, key: Array, start: Array) -> GrowingState:
-        first, capacity = super().init(task, key, start), self.size(task) * self._max_batches(task)
+        first, capacity = super().init(task, key, start), self._width(task) * self._requests(task)
         nobody, zero = Population(start, task.unheard()), jnp.int32(0)
         steps, heard = repeat(first.gaussian.guest, capacity), jnp.zeros(capacity, bool)
         return GrowingState(
@@ -83,15 +95,19 @@ class GrowingCMAES(CMAES):
 
     def plan(self, task: Task) -> Plan:
         return (
-            Loop(
-                lambda state: state.filled < self.rates(task, state).size, super().plan(task), self._max_batches(task)
-            ),
+            Loop(lambda state: state.filled < self.rates(task, state).size, super().plan(task), self._requests(task)),
             Update(functools.partial(self._adapt, task)),
             Loop(
                 lambda state: state.hopeless | CMAES.converged(self, task, state),
                 (Update(functools.partial(self._restart, task)),),
             ),
         )
+
+    def ask(self, task: Task, state: GrowingState, key: Array) -> Request:
+        width = self._width(task)
+        points, steps = state.gaussian.sample(task.domain, key, width)
+        live = state.filled + jnp.arange(width) < self.rates(task, state).size
+        return Request(points, None if width == self.size(task) else live, steps)
 
     def tell(self, task: Task, state: GrowingState, request: Request, reply: Reply, key: Array) -> GrowingState:
         steps, heard = jax.tree.map(
@@ -100,8 +116,9 @@ class GrowingCMAES(CMAES):
             (Population(request.memo, reply.score), reply.heard),
         )
         batch = Population(request.points, reply.score)
-        population = select(reply.heard, batch, state.population)
-        state = state.replace(population=population, steps=steps, heard=heard, filled=state.filled + self.size(task))
+        first = slice(self.size(task))
+        population = select(reply.heard[first], take(batch, first), state.population)
+        state = state.replace(population=population, steps=steps, heard=heard, filled=state.filled + self._width(task))
         return _challenge(state, batch)
 
     def _adapt(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
@@ -113,7 +130,7 @@ class GrowingCMAES(CMAES):
         return state.replace(
             hopeless=narrow
             & ~state.champion.score.failed
-            & (best.gain_over(worst) < behind / self.give_up)
+            & (best.gain_over(worst) < behind / _HOPELESS_SPREADS)
             & (behind > 0),
             gaussian=state.gaussian.adapt(
                 task.domain, self.rates(task, state), state.steps.points, state.steps.score, state.heard
@@ -126,12 +143,7 @@ class GrowingCMAES(CMAES):
 
     def _restart(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
         return state.replace(
-            gaussian=Gaussian.start(
-                task,
-                task.domain.sample(key, 1)[0],
-                self.sigma * 10 ** (-self.narrowing * (state.restarts % 2)),
-                self.diagonal,
-            ),
+            gaussian=Gaussian.start(task, task.domain.sample(key, 1)[0], self.sigma, self.diagonal),
             champion=state.champion.only(jnp.asarray(False)),
             finished=state.champion.only(~state.hopeless),
             record=select(state.champion.score.beats(state.record), state.champion.score, state.record),

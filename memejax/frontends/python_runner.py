@@ -27,7 +27,7 @@ from memejax.storage.journal import Trial
 from memejax.storage.snapshots import CheckpointError, named_leaves
 
 # On a state of up to this many numbers a tick is all overhead, so optimising its code would only slow the start.
-_SMALL_STATE = 5000
+_SMALL_STATE = 10_000
 
 
 def _view(watched: Watched, state: State, query: Query) -> tuple[Any, ...]:
@@ -158,9 +158,10 @@ class PythonRunner(Runner):
         """Fill in the results of the open query, stopping early at the target or the deadline."""
         lanes, results, sign = self._lanes, self._now[2], self.problem.sign
         points = self._view[4 + lanes : 4 + lanes * (1 + self.problem.domain.size)].reshape(lanes, -1)
+        heard, numbers, values = results[:, :3].T
         for lane in self._view[4 : 4 + lanes].nonzero()[0].tolist():
             trial, self._first = self._first or self._trial(points[lane]), None
-            results[lane, :3] = 1, self._calls, trial.value
+            values[lane], numbers[lane], heard[lane] = trial.value, self._calls, 1
             if trial.details is not None:
                 self._enter(trial, trial.details, results[lane])
             self._calls += 1

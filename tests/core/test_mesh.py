@@ -69,7 +69,7 @@ def test_eight_devices_take_the_same_step_as_one():
     # Each device has an eighth of the batch.
     problem = mj.Problem(lambda x: jnp.sum(jnp.sinh(x)), BOX, mesh=mesh)
     text = mj.step.lower(mj.DE(88), problem, mj.init(mj.DE(88), problem, 0)).compile().as_text()
-    print("f32[11,6]" in text)
+    print("f32[11]" in text)
     """
     assert outputs(start(body, 8)) == ["True"]
 

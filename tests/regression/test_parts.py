@@ -62,7 +62,9 @@ def test_constants_are_fitted_as_scipy_fits_them():
         return law, Term(1.0, (applied(VOCABULARY.named("sin"), (Term(p[4], (Factor(0),)),)),), False)
 
     start = [1.0, 1.0, 0.02, -1.0, 1.2]
-    peer = least_squares(lambda p: evaluate(formula(p), X.T) - Y, start, bounds=([-9, -9, 0, -9, -9], 9), xtol=1e-12, ftol=1e-12)
+    peer = least_squares(
+        lambda p: evaluate(formula(p), X.T) - Y, start, bounds=([-9, -9, 0, -9, -9], 9), xtol=1e-12, ftol=1e-12
+    )
     with contextlib.closing(Fitter(DATA, VOCABULARY, None)) as fitter:
         fit, undefined = fitter.fitted(
             [formula(start), (Term(1.0, (bracket((Term(1.0, (Factor(2),)), Term(1.0)), 0.5),)),)], View(0, DATA.tiles)
