@@ -14,6 +14,7 @@ import numpy as np
 
 import memejax as mj
 from benchmarks.common import describe_machine, print_header, print_row
+from memejax.frontends.defaults import default_algorithm
 
 TARGETS = 10 ** np.linspace(2, -8, 51)
 
@@ -27,6 +28,20 @@ def ours(algorithm):
         mj.minimize(fun, [(-5, 5)] * dimension, jit=False, algorithm=algorithm, max_evals=budget, seed=seed)
 
     return optimise
+
+
+def without(part):
+    """The default for 10 variables and a large budget, less one part."""
+    task = mj.Problem(None, [(-5, 5)] * 10).task
+    whole = default_algorithm(task, 10**5, in_python=True)
+    hops, axes, wide = whole.members
+    if part == "local search":
+        return mj.Portfolio((axes, wide), (1.0, 1.0))
+    if part == "AxisSearch":
+        return mj.Portfolio((hops, wide), (0.2, 1.0), 1000, 300)
+    if part == "CMA-ES":
+        return mj.Portfolio((hops, axes), (1.0, 1.0), 1000)
+    raise ValueError(part)
 
 
 def pycma(surrogate):
@@ -76,7 +91,7 @@ def main():
     describe_machine()
     print_header("Method", *options.budgets, "ms an evaluation")
     named = {"default": ours(None), "bipop": pycma(False), "lq": pycma(True)}
-    names = vars(mj) | vars(mj.memes) | vars(mj.selectors) | vars(getattr(mj, "surrogates", mj))
+    names = vars(mj) | vars(mj.memes) | vars(mj.selectors) | vars(mj.surrogates) | {"without": without}
     for method in options.methods:
         optimise = named.get(method) or ours(eval(method, names))
         runs = [

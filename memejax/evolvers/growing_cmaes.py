@@ -17,7 +17,7 @@ from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.gaussian import Gaussian
 
 # A run that has narrowed is given up when it trails an earlier one by this many times the spread of its values.
-_HOPELESS_SPREADS = 10
+_HOPELESS_SPREADS = 20
 
 
 class GrowingState(Struct):

@@ -1,11 +1,13 @@
 """What `minimize` uses when it is not told: the algorithm and the budget."""
 
 import math
+from typing import Any
 
 from memejax.coevolution.cooperative import Cooperative
 from memejax.composites.portfolio import Portfolio
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm, Task
+from memejax.evolvers.axis_search import AxisSearch
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.de import DE
 from memejax.evolvers.ga import GA
@@ -20,6 +22,8 @@ from memejax.surrogates.assisted import SurrogateAssisted
 
 # Above this dimension a dense matrix costs more time than it saves evaluations.
 _DENSE_CMAES = 64
+# Up to this dimension, coordinate steps add nothing to quasi-Newton steps, `AxisSearch` and CMA-ES.
+_FEW = 32
 # From this dimension on, finding the groups of variables is worth a second compilation.
 _LARGE = 500
 # Models are fitted to so few points that they help little above this dimension, and each constraint needs its own.
@@ -57,10 +61,10 @@ def python_algorithm(task: Task, max_evals: float | None, workers: int) -> Algor
         return SurrogateAssisted()
     if workers > 1:
         return _parallel_algorithm(task, workers)
-    return default_algorithm(task, default_budget(task) if max_evals is None else int(min(max_evals, 2**60)))
+    return default_algorithm(task, default_budget(task) if max_evals is None else int(min(max_evals, 2**60)), True)
 
 
-def default_algorithm(task: Task, budget: int) -> Algorithm:
+def default_algorithm(task: Task, budget: int, in_python: bool = False) -> Algorithm:
     """Its shapes do not depend on how far a run gets, so that a second call has nothing left to compile."""
     size = task.domain.size
     diagonal = size > _DENSE_CMAES
@@ -76,7 +80,8 @@ def default_algorithm(task: Task, budget: int) -> Algorithm:
         cooperative = Cooperative()
         if cooperative.prelude(task, budget) is not None:
             return cooperative
-    wide = GrowingCMAES(diagonal=diagonal)
+    growth: dict[str, Any] = {"batches_at_once": 8, "max_batches": 64 if size <= _FEW else None} if in_python else {}
+    wide = GrowingCMAES(diagonal=diagonal, **growth)
     if task.constrained:
         return Portfolio((Restarts(DE()), wide))
     if not task.domain.has_real:
@@ -87,5 +92,6 @@ def default_algorithm(task: Task, budget: int) -> Algorithm:
     if task.gradients:
         lanes = 4 if task.mesh is None else task.mesh.size * -(-4 // task.mesh.size)
         return Portfolio((Memetic(Hopping(lanes), pool, selector, patience=40), wide), (0.25, 0.025), 100 * size)
-    # Finite differences fill a batch by themselves, and CMA-ES is as likely as they are to win in the end.
-    return Portfolio((Memetic(Hopping(1), pool, selector, patience=40), wide), (0.15, 1.0), 100 * size)
+    # Finite differences fill a batch by themselves. Their hops are long, since CMA-ES is the better one in a funnel.
+    hops = Memetic(Hopping(1, width=0.4, return_rate=0.03), pool[:-1] if size <= _FEW else pool, selector, patience=15)
+    return Portfolio((hops, AxisSearch(), wide), (0.2, 1.0, 1.0), 100 * size, patience=30 * size)
