@@ -5,7 +5,7 @@ VENV ?= .venv
 MARKS ?= not slow
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/memejax demo
@@ -17,6 +17,9 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/installed
+	$(BIN)/python tools/api_reference.py
 
 # Installs the peers. docs/benchmarks.md has the command for each benchmark.
 bench: $(VENV)/installed-bench

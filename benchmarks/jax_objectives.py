@@ -23,7 +23,12 @@ FUNCTIONS = {
     "sharp ridge": (lambda z: z[0] ** 2 + 100 * jnp.sqrt(jnp.sum(z[1:] ** 2)), 1e-6),
     "steps": (lambda z: jnp.sum(jnp.arange(1, len(z) + 1) * jnp.round(3 * z) ** 2), 0.5),
     "Rastrigin": (mj.problems.rastrigin, 3.0),
-    "Ackley": (lambda z: 20 + np.e - 20 * jnp.exp(-1.2 * jnp.sqrt(jnp.mean(z**2))) - jnp.exp(jnp.mean(jnp.cos(12 * np.pi * z))), 1e-6),
+    "Ackley": (
+        lambda z: (
+            20 + np.e - 20 * jnp.exp(-1.2 * jnp.sqrt(jnp.mean(z**2))) - jnp.exp(jnp.mean(jnp.cos(12 * np.pi * z)))
+        ),
+        1e-6,
+    ),
 }
 
 
@@ -39,7 +44,9 @@ def main():
     for name, (function, target) in FUNCTIONS.items():
         fun, runs = jax.jit(lambda x, shift, turn, function=function: function(turn @ (x - shift))), []
         for seed in range(options.seeds):
-            args = jax.device_put((np.random.default_rng(seed).uniform(-4, 4, size), special_ortho_group.rvs(size, random_state=seed)))
+            args = jax.device_put(
+                (np.random.default_rng(seed).uniform(-4, 4, size), special_ortho_group.rvs(size, random_state=seed))
+            )
             result = mj.minimize(fun, [(-5, 5)] * size, args=args, target=target, max_evals=10**6, seed=seed)
 
             def counted(x, fun=fun, args=args, target=target):

@@ -130,7 +130,7 @@ def devices(options):
     times = []
     for count in (1, 2):
         cores = sorted(os.sched_getaffinity(0))[:count]
-        code = f"import os; os.sched_setaffinity(0, {cores}); from benchmarks.long_runs import on_devices; on_devices({count})"
+        code = f"import os; os.sched_setaffinity(0, {cores}); import benchmarks.long_runs as b; b.on_devices({count})"
         times.append(float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout))
     print_header("Seconds, one device on one core", "Two on two", "Ratio")
     print_row(*times, times[0] / times[1])

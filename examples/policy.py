@@ -11,7 +11,7 @@ POLICY = linen.Sequential([linen.Dense(16), jnp.tanh, linen.Dense(1), jnp.tanh])
 
 
 def height(parameters, key):
-    """The mean over four episodes, from -1 for hanging to 1 for upright and still. The motor is too weak to lift it at once."""
+    """The mean over four episodes, from -1 for hanging to 1 for upright and still. The motor is weak."""
 
     def tick(state, _):
         angle, speed = state

@@ -36,3 +36,9 @@ def test_links_between_pages_lead_somewhere():
     links = [(path, link) for path in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", path.read_text())]
     assert links
     assert not [(path.name, link) for path, link in links if not (path.parent / link).exists()]
+
+
+def test_the_api_reference_is_up_to_date():
+    from tools.api_reference import reference
+
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == reference(), "run `make docs`"

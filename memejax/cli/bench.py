@@ -56,6 +56,7 @@ def _measure(name: str, population: int, dimension: int, seconds: float) -> dict
     first, started = int(state.evaluations), time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds:
         state = jax.block_until_ready(run(algorithm, problem, state)[0])
+    assert use is not None
     peak = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
     rate = (int(state.evaluations) - first) / elapsed
     return {"algorithm": name, "evaluations_per_second": rate, "compile_seconds": compiling, "peak_bytes": peak}

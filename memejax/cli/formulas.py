@@ -192,9 +192,8 @@ def _show(model: Model, front: list[dict[str, Any]], held_out: int, err: bool) -
     lines = ["", "  index  size       loss  held-out R²  formula, rounded"]
     for at, entry in enumerate(front):
         text = to_text(model.formula(at), model.variables, digits=4)
-        lines.append(
-            f"{'*' if at == model.chosen else ' '} {at:5} {entry['size']:5} {entry['loss']:10.3g} {score(entry):>12}  {text}"
-        )
+        figures = f"{at:5} {entry['size']:5} {entry['loss']:10.3g} {score(entry):>12}"
+        lines.append(f"{'*' if at == model.chosen else ' '} {figures}  {text}")
     chosen = front[model.chosen]
     verdict = f"R² on {held_out:,} rows held out: {score(chosen) if chosen['r2'] is not None else 'undefined'}"
     lines += ["", f"{model.target} = {chosen['formula']}", verdict if held_out else "Too few rows to hold any out."]
@@ -237,9 +236,7 @@ def predict(
     for note in whole.notes:
         _say(note)
     if undefined := int((~np.isfinite(values)).sum()):
-        _say(
-            f"{undefined:,} of {len(values):,} rows have no prediction: a value is missing, or the formula is undefined."
-        )
+        _say(f"{undefined:,} of {len(values):,} rows have no prediction: a value is missing or out of range.")
     if as_json:
         typer.echo(json.dumps({"predictions": [own if math.isfinite(own) else None for own in values.tolist()]}))
     else:

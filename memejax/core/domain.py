@@ -124,7 +124,7 @@ class Domain(Struct):
             values = values.at[:, start : start + each.width].set(jnp.where(live[:, None], own, each.cheapest[None]))
         return values
 
-    def complexity(self, points: Array) -> Any:
+    def complexity(self, points: Any) -> Any:
         """What breaks a tie in score, lowest first: the size of the structures, or None where there are none."""
         sizes = [each.complexity(points[..., start : start + each.width]) for start, each in self.structures]
         return sum(sizes) if sizes else None

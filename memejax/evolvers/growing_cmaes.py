@@ -50,8 +50,8 @@ class GrowingCMAES(CMAES):
     """IPOP-CMA-ES that compiles once: each converged run is followed by one with twice the population.
 
     A generation asks for `2**restarts` batches of the base population, and adapts when all are in. New runs start
-    from a random point, and one that narrows to values far worse than an earlier run's is cut short. See Auger and Hansen (2005), "A restart CMA evolution strategy with increasing population
-    size".
+    from a random point, and one that narrows to values far worse than an earlier run's is cut short. See Auger and
+    Hansen (2005), "A restart CMA evolution strategy with increasing population size".
 
     Args:
         population_size: The size of a batch, and of the first run. At least 2. None is 4 + 3 ln(n) for n variables.

@@ -13,7 +13,7 @@ from memejax.core.driver import State
 from memejax.core.problem import Problem
 from memejax.frontends.exchange import Exchange, key_of
 from memejax.frontends.runner import Reshaped, Runner, Stretch
-from memejax.frontends.trials import Caller, violation
+from memejax.frontends.trials import Caller, Trials, violation
 from memejax.frontends.workers import Pool
 from memejax.storage.journal import Trial
 
@@ -31,6 +31,8 @@ def stretch_of(exchange: Exchange) -> Stretch:
 
 class ExchangeRunner(Runner):
     """Its history has a row for each result. A journal is replayed through the same loop, in its own order."""
+
+    trials: Trials
 
     def __init__(self, exchange: Exchange, caller: Caller, pool: Pool) -> None:
         self._exchange, self._caller, self._pool = exchange, caller, pool

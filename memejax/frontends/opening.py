@@ -9,6 +9,7 @@ from memejax.core.algorithm import Algorithm
 from memejax.core.layout import lay_out
 from memejax.core.spaces import as_space
 from memejax.storage.checkpoint import RunFolder, digest
+from memejax.storage.codec import encode
 
 
 def open_run(
@@ -28,14 +29,11 @@ def open_run(
     if checkpoint is None:
         return np.random.default_rng(seed), None
     layout, columns = lay_out(as_space(bounds, x0))
-    options = [
-        (part.shape, part.options and part.options.items, part.structure and part.structure.names)
-        for part in layout.parts
-    ]  # type: ignore[attr-defined]
+    options = [(part.shape, part.options and part.options.items, encode(part.structure)) for part in layout.parts]
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(layout.numbered())]
-    identity = {"kind": kind, "bounds": digest([names, options, *columns])}
+    identity: dict[str, Any] = {"kind": kind, "bounds": digest([names, options, *columns])}
     identity |= {"x0": None if x0 is None else digest(layout.ravel(x0)), "args": digest(args)}
-    identity |= {"algorithm": algorithm, "seed": seed, **settings}  # type: ignore[dict-item]
+    identity |= {"algorithm": algorithm, "seed": seed, **settings}
     # The default algorithm depends on the budget, and must stay the same when a run is given more.
     choices = {"seed": np.random.SeedSequence().entropy if seed is None else seed}
     folder = RunFolder(checkpoint, identity, choices | {"max_evals": None if max_evals is None else float(max_evals)})

@@ -75,9 +75,13 @@ class Result:
             message = f"the target was not reached; {message}"
         elif not interrupted:
             success, message = True, message if target is None else "the target was reached"
-        counts = int(state.evaluations), int(state.gradient_evaluations)
-        x, books = best.layout.to_python(np.asarray(best.values)), (sign, logbook.frozen(), trials)
-        return cls(x, fun, *counts, success, message, violation, aux, seconds, state, algorithm, *books)
+        x, nfev, njev = (
+            best.layout.to_python(np.asarray(best.values)),
+            int(state.evaluations),
+            int(state.gradient_evaluations),
+        )
+        book = logbook.frozen()
+        return cls(x, fun, nfev, njev, success, message, violation, aux, seconds, state, algorithm, sign, book, trials)
 
     @functools.cached_property
     def trials(self) -> Any:

@@ -202,9 +202,9 @@ class Search:
         return ""
 
     def result(self, message: str, interrupted: bool = False) -> Result:
-        runner = self.runner
-        books = (self.algorithm, self.logbook, runner.trials, message, runner.seconds, self.limits.target, interrupted)
-        return Result.of(*runner.snapshot(), runner.problem.sign, *books)
+        runner, (state, aux), target = self.runner, self.runner.snapshot(), self.limits.target
+        sign, trials, seconds = runner.problem.sign, runner.trials, runner.seconds
+        return Result.of(state, aux, sign, self.algorithm, self.logbook, trials, message, seconds, target, interrupted)
 
 
 def _asks_to_stop(callback: Callable[[Result], Any], result: Result) -> bool:

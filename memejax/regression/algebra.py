@@ -25,7 +25,7 @@ def _common(terms: Sum, lowest: bool = False) -> tuple[Factor, ...]:
 
 
 def rearranged(formula: Sum) -> Iterator[Sum]:
-    """Each with a factor taken out of a sum or of some of its terms, a bracket multiplied out or rescaled, or signs turned."""
+    """Each with a factor taken out of some terms, or a bracket multiplied out, rescaled or turned in sign."""
     for path, terms in sums(formula):
         if len(terms) > 1:
             fixed = [tuple(own for own in term.factors if not own.free) for term in terms]

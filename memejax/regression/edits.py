@@ -1,10 +1,11 @@
-"""The children of a formula. Most insert the library's terms where the formula's own derivatives say they would help."""
+"""The children of a formula. Most insert the library's terms where its derivatives say that they would help."""
 
 import contextlib
+import functools
 import math
 import random
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +15,10 @@ from memejax.regression.formula import (
     NUMERIC_ERRORS,
     Call,
     Factor,
-    Path,
+    Product,
     Sum,
     Term,
     applied,
-    apply,
     bracket,
     evaluate,
     mapped,
@@ -27,50 +27,14 @@ from memejax.regression.formula import (
     scaled,
     spliced,
 )
-from memejax.regression.library import Inventor, Library, Probe, Product, Shelf
+from memejax.regression.inventor import Inventor
+from memejax.regression.library import Library
+from memejax.regression.screening import Probe, Shelf
+from memejax.regression.sites import Site, dissect
 from memejax.regression.vocabulary import Vocabulary
 
 _MOST_DENSE = 9
 _POWERS = (-1, -1, -1, -0.5, -0.5, 0.5, 0.5, 2, -2)
-
-
-class Site(NamedTuple):
-    """A term in its sum: its values, the sum's, and the derivative of the weighted residual in the sum."""
-
-    path: Path
-    terms: Sum
-    place: int
-    value: np.ndarray
-    total: np.ndarray
-    slope: np.ndarray
-
-    @property
-    def term(self) -> Term:
-        return self.terms[self.place]
-
-
-def dissect(terms: Sum, columns: np.ndarray, slope: np.ndarray, path: Path = ()) -> list[Site]:
-    values = [term.coefficient * product_of(term.factors, columns) for term in terms]
-    total = sum(values[1:], values[0])
-    sites = [Site(path, terms, index, value, total, slope) for index, value in enumerate(values)]
-    for index, term in enumerate(terms):
-        for place, (base, power, _) in enumerate(term.factors):
-            if isinstance(base, Call):
-                inner = [evaluate(each, columns) for each in base.arguments]
-                outer = slope * values[index] * power / apply(base.function, inner)
-                for number, argument in enumerate(base.arguments):
-                    own = np.nan_to_num(outer * _derivative(base.function, inner, number), posinf=0, neginf=0)
-                    sites += dissect(argument, columns, own, (*path, (index, place, number)))
-    return sites
-
-
-def _derivative(function: Primitive | None, arguments: list[np.ndarray], number: int) -> np.ndarray | float:
-    """By differences, which are exact enough to choose a term by."""
-    if function is None:
-        return 1.0
-    at, step = arguments[number], 1e-6 * np.abs(arguments[number]) + 1e-12
-    ends = [apply(function, [*arguments[:number], at + sign * step, *arguments[number + 1 :]]) for sign in (1, -1)]
-    return (ends[0] - ends[1]) / (2 * step)
 
 
 class Editor:
@@ -208,7 +172,7 @@ class Editor:
         unit = max(abs(own.power) for own in group) if dice.random() < 0.6 else dice.choice((1, 2))
         unit *= dice.choice((1, -1))
         law = tuple(Factor(base, whole) for base, power, _ in group if (whole := round(2 * power / unit) / 2))
-        family = [(each,) for each in inventor.family(law, product_of(law, self._columns))]
+        family: list[Product] = [(each,) for each in inventor.family(law, product_of(law, self._columns))]
         kept = tuple(own for own in factors if isinstance(own.base, int) or dice.random() < 0.25)
         own, gone = site.slope * site.value, tuple(each for each in factors if each not in kept)
         changes = [each.slope * each.value for each in self.sites if each.path == site.path] + [
@@ -224,7 +188,7 @@ class Editor:
             yield self._with(site, self._refitted(site, new))
 
     def _refitted(self, site: Site, factors: Product) -> Term:
-        """A term with these factors and free exponents, as near to the site's term as a regression of logarithms gets."""
+        """A term with these factors and free exponents, fitted to the site's term in logarithms."""
         ratio, logs = (
             site.value / product_of(factors, self._columns),
             np.array([np.ones_like(site.value), *self._logs.values()]),
@@ -352,7 +316,7 @@ class Editor:
             dice.choice((self.shifted, self.shifted, self.multiplied)),
         ]
         blind = [self.wrapped, self.wrapped, self.loosened, self.loosened, self.cut, self.cut]
-        edits = [lambda site, edit=edit: edit(site, library) for edit in screened]
+        edits: list[Callable[..., Any]] = [functools.partial(edit, library=library) for edit in screened]
         edits += [lambda site, edit=edit: [edit(site)] for edit in (*blind, lambda site: self.guessed(site, inventor))]
         sites = [dice.choice(self.sites) for _ in edits]
         hosts = [site for site in self.sites if any(isinstance(each.base, Call) for each in site.term.factors)]

@@ -108,7 +108,9 @@ class Encoder:
             laws += 1
             symbols.append(laws)
 
-        def call(base: Call, power: float, free: bool, depth: int) -> None:
+        def call(factor: Factor, depth: int) -> None:
+            base, power, free = factor
+            assert isinstance(base, Call)
             short = None if free else _SHORT_POWERS.get(power)
             general = ("real_power" if free or power % 1 else "pow",)
             symbols.extend(operators[name] for name in (general if short is None else short))
@@ -134,7 +136,7 @@ class Encoder:
                     constant(term.coefficient, term.free, kind)
                 for index, factor in enumerate(rest, 1):
                     symbols.extend([operators["mul"]] * (index < len(rest)))
-                    call(*factor, depth)  # type: ignore[call-arg]
+                    call(factor, depth)
 
         visit(formula, 0)
         if laws > LAWS or len(columns) > SLOTS or len(symbols) > NODES or len(code.free) > NUMBERS:

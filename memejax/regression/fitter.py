@@ -73,7 +73,7 @@ class Ticket(NamedTuple):
 
 
 @jax.jit(static_argnums=0)
-def _losses(loss: Any, target: np.ndarray, error: float) -> Any:
+def _losses(loss: Any, target: Any, error: float) -> Any:
     return least_squares.reweighted(loss, target, target + error)[0]
 
 
@@ -110,8 +110,8 @@ class Fitter:
 
     def known(self, formula: Sum, loss: float, visits: int) -> Fit:
         """An earlier fit, without its curvature."""
-        books = self._encoder, self._encoder.encode(formula), np.empty(0), np.empty((0, 0))
-        fit = Fit(formula, shape_of(formula), *measure(formula), loss, *books, visits)
+        (size, free, cost), code, nothing = measure(formula), self._encoder.encode(formula), np.empty(0)
+        fit = Fit(formula, shape_of(formula), size, free, cost, loss, self._encoder, code, nothing, nothing, visits)
         fit.formula = formula
         return fit
 
@@ -126,7 +126,8 @@ class Fitter:
         """Start to fit at most `BATCH` formulas."""
         symbols, columns = np.zeros((BATCH, NODES), np.int32), np.zeros((BATCH, SLOTS), np.int32)
         free = np.full((BATCH, NUMBERS), TABLE - 1, np.int32)
-        jobs, entries = Jobs(symbols, columns, np.zeros((BATCH, TABLE)), free, np.zeros(BATCH)), []
+        jobs = Jobs(symbols, columns, np.zeros((BATCH, TABLE)), free, np.zeros(BATCH))
+        entries: list[tuple[Job, Encoding]] = []
         for job in batch:
             try:
                 code, row = self._encoder.encode(job.formula), len(entries)

@@ -46,6 +46,7 @@ class Term(NamedTuple):
 
 
 Sum = tuple[Term, ...]
+Product = tuple[Factor, ...]
 # The way down to a sum: at each step a term, one of its factors, and an argument of that.
 Path = tuple[tuple[int, int, int], ...]
 

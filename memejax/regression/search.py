@@ -14,7 +14,8 @@ from memejax.regression.data import TILE, Data, View
 from memejax.regression.edits import Editor
 from memejax.regression.fitter import Fit, Fitter
 from memejax.regression.formula import Factor, Sum, Term, calls, measure
-from memejax.regression.library import SCREENED_ROWS, Inventor, Stock
+from memejax.regression.inventor import Inventor
+from memejax.regression.library import SCREENED_ROWS, Stock
 from memejax.regression.model import from_json, to_json
 from memejax.regression.normal import normal_forms
 from memejax.regression.nursery import MainLine, Nursery

@@ -13,8 +13,9 @@ import numpy as np
 
 from memejax.programs import Primitive
 from memejax.regression.data import Data, Rows, View
-from memejax.regression.formula import NUMERIC_ERRORS, Factor, Sum, Term, applied, bracket, product_of
-from memejax.regression.library import Library, Probe, Product
+from memejax.regression.formula import NUMERIC_ERRORS, Factor, Product, Sum, Term, applied, bracket, product_of
+from memejax.regression.library import Library
+from memejax.regression.screening import Probe
 from memejax.regression.vocabulary import Vocabulary
 
 _MOST_TERMS, _MOST_SWAPPED, _MOST_COLUMNS = 6, 5, 10
@@ -83,7 +84,7 @@ def power_law(data: Data, rows: Rows) -> Iterator[Sum]:
 
 
 def products(data: Data, rows: Rows, library: Library, dice: random.Random) -> Iterator[Sum]:
-    """A power law times ever more calls, by regression of the logarithms of magnitudes, so signs do not get in the way."""
+    """A power law times ever more calls, by regression on the logarithms of magnitudes, which ignores signs."""
     columns = [each for each in data.varying if (rows.columns[each] != 0).all()][:_MOST_COLUMNS]
     weights = np.sqrt(rows.weights) * (rows.target != 0)
     target = weights * np.log(np.abs(np.where(rows.target == 0, 1, rows.target)))

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from memejax.programs.text import quoted
+from memejax.regression.data import MOST_COLUMNS
 from memejax.regression.formula import Call, Factor, Sum
 from memejax.regression.snapping import simple_near
 
+_NUMBERED = [f"x{index}" for index in range(MOST_COLUMNS)]
 _LATEX_ESCAPES = {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", " ": r"\ ", "-": r"\text{-}"}
 _LATEX_ESCAPES |= {sign: "\\" + sign for sign in "{}$&#_%"}
 
@@ -53,11 +55,7 @@ def size_of(formula: Sum) -> int:
     """The nodes of the SymPy expression."""
     import sympy
 
-    class Numbered(list):
-        def __getitem__(self, index: Any) -> str:
-            return f"x{index}"
-
-    return sum(1 for _ in sympy.preorder_traversal(to_sympy(formula, Numbered())))
+    return sum(1 for _ in sympy.preorder_traversal(to_sympy(formula, _NUMBERED)))
 
 
 @functools.cache

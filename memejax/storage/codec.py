@@ -23,7 +23,8 @@ def _class_name(kind: type) -> str:
 
 
 def _subclasses(kind: type) -> Iterator[type]:
-    for each in type.__subclasses__(kind):
+    children: list[type] = type.__subclasses__(kind)
+    for each in children:
         yield each
         yield from _subclasses(each)
 
@@ -86,7 +87,8 @@ def decode(data: Any) -> Any:
             return BUILT_IN[name]
         case {"programs": fields}:
             settings = {name: decode(own) for name, own in fields.items()}
-            return Programs(**settings | {"functions": [each.name for each in settings["functions"]]})
+            settings["functions"] = [each.name for each in settings["functions"]]
+            return Programs(**settings)
         case {"struct": name, "fields": fields}:
             node = object.__new__(_class_named(name, Struct))
             vars(node).update({field: decode(own) for field, own in fields.items()})

@@ -53,7 +53,7 @@ def _decoded(payload: bytes) -> Trial:
         aux = decode(stored_aux)
     except Opaque:
         aux = None
-    details = None if numbers is None else Outcome(value, *decode(numbers), aux=aux)
+    details = None if numbers is None else Outcome(value, *decode(numbers)).replace(aux=aux)
     return Trial(values.copy(), value, details, seconds, clock, asked, error)
 
 

@@ -50,7 +50,7 @@ def filled(like: Any, leaves: dict[str, Any]) -> Any:
         ]
         if kinds[0] != kinds[1]:
             raise CheckpointError(f"the checkpoint holds {kinds[0]} at {name}, where {kinds[1]} is expected")
-    return jax.tree.structure(like).unflatten(leaves[name] for name in wanted)
+    return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in wanted])
 
 
 def _checkpointer() -> tuple[Any, Any]:

@@ -54,21 +54,18 @@ class Archive(Struct):
         """Enter the `heard` rows. When it is full they replace the worst of the older half."""
         size, order = len(self.stamps), jnp.cumsum(heard, dtype=jnp.int32) - 1
         old = self.stamps <= self.count - size // 2
-        badness = jnp.where(self.stamps == 0, jnp.inf, jnp.where(old, self.population.score.value, -jnp.inf))
-        if self.population.score.violation is not None:
-            badness = jnp.where(old & (self.population.score.violation > 0), jnp.inf, badness)
-        free = lax.top_k(
-            jnp.where(self.stamps == 0, jnp.inf, jnp.arcsinh(badness).clip(max=1e3)), min(len(heard), size)
-        )
-        places = jnp.where(heard & (order < size), take(free[1], jnp.clip(order, 0, len(free[1]) - 1)), size)
+        held = self.population.score
+        # Squashed, so that an empty row goes before one that broke a constraint, and that before any value.
+        badness = jnp.where(held.feasible, jnp.arcsinh(held.value).clip(max=1e3), 2e3)
+        badness = jnp.where(self.stamps == 0, jnp.inf, jnp.where(old, badness, -jnp.inf))
+        free = lax.top_k(badness.astype(jnp.float32), min(len(heard), size))[1]
+        places = jnp.where(heard & (order < size), take(free, jnp.clip(order, 0, len(free) - 1)), size)
         complete = ~score.failed & jnp.isfinite(outputs).all(axis=1)
-        new = (Population(points, score), jnp.where(complete[:, None], outputs, 0), complete)
-        held = jax.tree.map(
-            lambda whole, part: whole.at[places].set(part, mode="drop"),
-            (self.population, self.outputs, self.complete, self.prints, self.stamps),
-            (*new, fingerprints(domain, points), self.count + 1 + order),
-        )
-        return Archive(*held, self.count + order[-1] + 1, self.asked, self.asked_prints, self.asked_count)
+        new = {"population": Population(points, score), "outputs": jnp.where(complete[:, None], outputs, 0)}
+        new |= {"complete": complete, "prints": fingerprints(domain, points), "stamps": self.count + 1 + order}
+        rows_now = {name: getattr(self, name) for name in new}
+        written = jax.tree.map(lambda whole, part: whole.at[places].set(part, mode="drop"), rows_now, new)
+        return self.replace(**written, count=self.count + order[-1] + 1)
 
     def with_requests(self, domain: Domain, points: Array) -> "Archive":
         places = (self.asked_count + jnp.arange(len(points), dtype=jnp.int32)) % len(self.asked)

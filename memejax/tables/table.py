@@ -23,7 +23,7 @@ class Selection(NamedTuple):
     notes: list[str]
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -93,9 +93,8 @@ class Table:
         for at in places:
             if not self._columns[at].is_numeric:
                 examples = self._columns[at].cells[self._columns[at].filled & self._rows].head(1).tolist()
-                raise TableError(
-                    f"column {self.names[at]!r} holds {f'text such as {examples[0]!r}' if examples else 'nothing'}, not numbers"
-                )
+                found = f"text such as {examples[0]!r}" if examples else "nothing"
+                raise TableError(f"column {self.names[at]!r} holds {found}, not numbers")
         table = np.empty((self._rows.sum(), len(places)))
         for column, at in zip(table.T, places, strict=True):
             column[:] = self._columns[at].values(self.names[at], self._decimal)[self._rows]

@@ -10,9 +10,10 @@ from memejax.regression.algebra import rearranged
 from memejax.regression.data import Data, View
 from memejax.regression.fitter import Fitter
 from memejax.regression.formula import Factor, Term, applied, bracket, evaluate
-from memejax.regression.library import Inventor, Probe, Shelf
+from memejax.regression.inventor import Inventor
 from memejax.regression.model import from_json, to_json
 from memejax.regression.normal import normal_forms
+from memejax.regression.screening import Probe, Shelf
 from memejax.regression.vocabulary import Vocabulary
 from memejax.regression.writing import to_sympy
 

@@ -23,7 +23,9 @@ SAME = {
     "empty rows and columns": CLEAN.replace("\n", ",,\n\n,,,\n"),
     "odd case and spaces": CLEAN.replace("flow rate,T,y", " flow  rate , T , Y ").replace(",3", ", 3"),
     "a commented header": "# " + CLEAN,
-    "an index, a column of text and a total": ',flow rate,T,y,note\n0,1.5,300,-2.25,a\n1,0.125,1310,4e-3,"b, c"\n2,2,20.5,7,d\n,3.625,1630.5,4.754,Total\n',
+    "an index, a column of text and a total": (
+        ',flow rate,T,y,note\n0,1.5,300,-2.25,a\n1,0.125,1310,4e-3,"b, c"\n2,2,20.5,7,d\n,3.625,1630.5,4.754,Total\n'
+    ),
     "gaps": CLEAN + "?,1,1\n1,,1\n1,1,NA\n1,inf,1\nSource: us\n",
 }
 

@@ -1,0 +1,39 @@
+"""Imports point toward `core`."""
+
+import ast
+from pathlib import Path
+
+import memejax
+
+# A package may import from the layers before its own.
+LAYERS = [
+    {"core"},
+    {"evolvers", "tables"},
+    {"programs"},
+    {"composites", "memetic", "storage"},
+    {"coevolution", "surrogates", "regression"},
+    {"problems"},
+    {"frontends"},
+    {"plot"},
+    {"cli"},
+]
+HEIGHTS = {package: height for height, layer in enumerate(LAYERS) for package in layer}
+
+
+def packages_imported(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for parts in ((prefix + alias.name).split(".") for alias in node.names):
+                if parts[0] == "memejax":
+                    # The top of the package has everything that `cli` may use.
+                    yield parts[1] if parts[1:] and parts[1] in HEIGHTS else "plot"
+
+
+def test_no_package_imports_from_beside_or_above_it():
+    root = Path(memejax.__file__).parent
+    edges = {
+        (path.relative_to(root).parts[0], other) for path in root.glob("*/**/*.py") for other in packages_imported(path)
+    }
+    assert {package for package, _ in edges} == set(HEIGHTS)
+    assert not [(own, other) for own, other in edges if own != other and HEIGHTS[other] >= HEIGHTS[own]]
