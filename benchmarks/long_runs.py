@@ -152,7 +152,10 @@ def fits(options):
     started, theirs = time.perf_counter(), []
     for curve, goal in zip(np.asarray(curves[: options.count]), losses, strict=False):
         settings = {"vectorized": True, "updating": "deferred", "polish": False, "popsize": 8, "tol": 1e-4, "rng": 0}
-        stop = lambda intermediate_result, goal=goal: intermediate_result.fun <= 1.01 * goal  # noqa: E731
+
+        def stop(intermediate_result):
+            return intermediate_result.fun <= 1.01 * goal  # noqa: B023
+
         theirs.append(differential_evolution(loss, many_fits.BOUNDS, args=(curve,), callback=stop, **settings).fun)
     seconds, ratios = (time.perf_counter() - started) * 1000 / options.count, losses[: options.count] / theirs
     print_header("Seconds", "Compile", "SciPy, for 1,000", "Ratio", "Ours over 1% worse", "SciPy over 1% worse")

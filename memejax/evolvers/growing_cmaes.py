@@ -60,15 +60,18 @@ class GrowingCMAES(CMAES):
             above 64 variables.
         batches_at_once: Ask for up to this many in one request. Small generations then leave lanes idle, which cost
             a Python objective nothing.
+        first_growth: The factor at the first restart. Where one run has failed, a slightly larger one seldom succeeds.
     """
 
     max_batches: int | None = static(default=None)
     batches_at_once: int = static(default=1)
+    first_growth: int = static(default=2)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_size("max_batches", self.max_batches)
         require_size("batches_at_once", self.batches_at_once)
+        require_size("first_growth", self.first_growth, 2)
 
     def _max_batches(self, task: Task) -> int:
         return self.max_batches or min(max(2048 // task.domain.size, 4), 32)
@@ -90,7 +93,8 @@ class GrowingCMAES(CMAES):
 
     def rates(self, task: Task, state: GrowingState) -> Rates:
         most = self._max_batches(task)
-        sizes = [self.size(task) * min(2**level, most) for level in range((most - 1).bit_length() + 1)]
+        growths = [1, *(self.first_growth << level for level in range(most.bit_length()))]
+        sizes = sorted({self.size(task) * min(growth, most) for growth in growths})
         return Rates.of(sizes, jnp.minimum(state.restarts, len(sizes) - 1), task.domain.free, self.diagonal)
 
     def plan(self, task: Task) -> Plan:

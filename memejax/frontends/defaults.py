@@ -80,7 +80,9 @@ def default_algorithm(task: Task, budget: int, in_python: bool = False) -> Algor
         cooperative = Cooperative()
         if cooperative.prelude(task, budget) is not None:
             return cooperative
-    growth: dict[str, Any] = {"batches_at_once": 8, "max_batches": 64 if size <= _FEW else None} if in_python else {}
+    growth: dict[str, Any] = {"first_growth": 8} if size <= _FEW and not task.gradients else {}
+    if in_python:
+        growth |= {"batches_at_once": 8, "max_batches": 64 if size <= _FEW else None}
     wide = GrowingCMAES(diagonal=diagonal, **growth)
     if task.constrained:
         return Portfolio((Restarts(DE()), wide))
@@ -93,5 +95,5 @@ def default_algorithm(task: Task, budget: int, in_python: bool = False) -> Algor
         lanes = 4 if task.mesh is None else task.mesh.size * -(-4 // task.mesh.size)
         return Portfolio((Memetic(Hopping(lanes), pool, selector, patience=40), wide), (0.25, 0.025), 100 * size)
     # Finite differences fill a batch by themselves. Their hops are long, since CMA-ES is the better one in a funnel.
-    hops = Memetic(Hopping(1, width=0.4, return_rate=0.03), pool[:-1] if size <= _FEW else pool, selector, patience=15)
+    hops = Memetic(Hopping(1, width=0.4, return_rate=0.03), pool[:-1] if size <= _FEW else pool, selector, patience=30)
     return Portfolio((hops, AxisSearch(), wide), (0.2, 1.0, 1.0), 100 * size, patience=30 * size)

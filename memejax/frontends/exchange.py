@@ -27,6 +27,8 @@ from memejax.frontends.trials import Trials, has_failed, violation
 from memejax.storage.journal import Trial
 
 _GUESTS_AT_ONCE = 4
+# A result counts as that of a point which is out if no variable differs by more than this share of its range.
+_ROUNDING = 0.006
 # After this many ticks without a new point, random ones are tried: this many batches, before the space counts as used.
 _MOST_BARREN_TICKS, _SPARE_BATCHES, _SPARES = 32, 256, 128
 
@@ -156,7 +158,8 @@ class Exchange:
     def _close_if_due(self) -> None:
         """When all its results are in, or so many others that the rest may never come."""
         if self._query is not None and (
-            not self._wanted or len(self._guests) > 2 * len(self._results) + sum(self.pending.values())
+            not self._wanted
+            or len(self._guests) > 2 * len(self._results) + min(self.pending.total(), 4 * len(self._results))
         ):
             self._state, self._query = self._told(self._query, self._results), None
             self._queue.clear()
@@ -179,10 +182,13 @@ class Exchange:
                 return found, False
         return None
 
-    def propose(self) -> np.ndarray | None:
-        """The flat values of the next point to evaluate, or None if no point is left."""
+    def propose(self, to_measure: bool = False) -> np.ndarray | None:
+        """The flat values of the next point to evaluate, or None if no point is left.
+
+        With `to_measure`, it is the best point again, whose value under noise is then that of fresh samples.
+        """
         with float64():
-            entry = self._next()
+            entry = (self.best.values, True) if to_measure and self.best is not None else self._next()
         if entry is None:
             return None
         key = key_of(entry[0])
@@ -192,11 +198,30 @@ class Exchange:
             self._answers[key] += 1
         return entry[0]
 
+    def _request_behind(self, values: np.ndarray) -> bytes:
+        """The point that is out and that these values are, perhaps after rounding; or else their own key."""
+        if key_of(values) in self.pending or not self.pending:
+            return key_of(values)
+        keys, domain = list(self.pending), jax.device_get(self.problem.domain)
+        out = np.frombuffer(b"".join(keys)).reshape(len(keys), -1)
+        scales = np.where(domain.log, np.abs(out), 1) * np.asarray(domain.unit) * _ROUNDING
+        rounds = (
+            np.asarray(domain.low_value < domain.high_value) & ~np.asarray(domain.discrete) & (not domain.structures)
+        )
+        misses = np.where(rounds, np.abs(out - values) / scales, 2 * (out != values)).max(axis=1)
+        return keys[misses.argmin()] if misses.min() <= 1 else key_of(values)
+
+    def withdraw(self, key: bytes) -> None:
+        if self.pending[key] > 1:
+            self.pending[key] -= 1
+        else:
+            self.pending.pop(key, None)
+
     def enter(self, trial: Trial, is_new: bool = True) -> bool:
         """Take a result. True if it shows constraints or residuals, so that the search must `begin` again."""
-        key, unshaped = key_of(trial.values), self.trials.example is None
-        self._known[key] = trial
-        self.pending -= collections.Counter([key])
+        key, unshaped = self._request_behind(trial.values), self.trials.example is None
+        self._known[key] = self._known[key_of(trial.values)] = trial
+        self.withdraw(key)
         if not has_failed(trial):
             self._challenge(trial, key)
         if self._query is not None and key in self._wanted:
@@ -221,7 +246,7 @@ class Exchange:
 
         if self._answers[key]:
             self._answers[key] -= 1
-            self._samples = [*(each for each in self._samples if key_of(each.values) == key), trial]
+            self._samples = [*(each for each in self._samples if np.array_equal(each.values, trial.values)), trial]
             self.best = trial._replace(value=float(np.mean([each.value for each in self._samples])))
         elif self.best is None or (not self._samples and standing(trial) < standing(self.best)):
             self.best = trial

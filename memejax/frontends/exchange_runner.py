@@ -1,5 +1,6 @@
 """Runs a search whose evaluations are costly or parallel: whenever a worker is free, it gets the next point."""
 
+import contextlib
 import math
 import time
 from concurrent import futures
@@ -23,6 +24,10 @@ class _Job(NamedTuple):
     number: int
 
 
+def _timeout(end: float) -> float | None:
+    return None if end == math.inf else max(end - time.perf_counter(), 0)
+
+
 def stretch_of(exchange: Exchange) -> Stretch:
     """One row of history, for the result that has just come."""
     best = exchange.problem.sign * math.inf if exchange.best is None else exchange.best.value
@@ -37,6 +42,7 @@ class ExchangeRunner(Runner):
     def __init__(self, exchange: Exchange, caller: Caller, pool: Pool) -> None:
         self._exchange, self._caller, self._pool = exchange, caller, pool
         self.trials, self.workers, self.seconds = exchange.trials, pool.size, 0.0
+        self._longest, self._deadline = 0.0, math.inf
         self._waiting: list[_Job] = []
         self._running: dict[futures.Future, tuple[_Job, float]] = {}
 
@@ -52,7 +58,9 @@ class ExchangeRunner(Runner):
         self._exchange.restart(algorithm, from_x0)
 
     def _propose(self) -> bool:
-        values = self._exchange.propose()
+        # The last few evaluations of a noisy search measure its answer.
+        closing = self._exchange.asked >= self._budget - min(1 + self._budget // 25, 16)
+        values = self._exchange.propose(to_measure=closing and self.problem.noisy)
         if values is not None:
             self._waiting.append(_Job(values, self._exchange.asked))
         return values is not None
@@ -66,7 +74,7 @@ class ExchangeRunner(Runner):
         if self._waiting:
             job = self._waiting.pop(keys.index(key_of(trial.values)) if key_of(trial.values) in keys else 0)
             if key_of(job.values) != key_of(trial.values):
-                del self._exchange.pending[key_of(job.values)]
+                self._exchange.withdraw(key_of(job.values))
         self.seconds = trial.clock
         return self._exchange.enter(trial, is_new=False)
 
@@ -80,21 +88,26 @@ class ExchangeRunner(Runner):
 
     def _collect(self, future: futures.Future, clock: float) -> bool:
         job, started = self._running.pop(future)
+        self._pool.require_sound(future)
         value, details, error = self._caller.outcome(future.result)
         self.trials.check(value, details)
         seconds = time.perf_counter() - started
+        self._longest = max(self._longest, seconds)
         return self._exchange.enter(Trial(job.values, value, details, seconds, clock, self._exchange.asked, error))
 
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
         """One result, however many generations are allowed."""
+        self._deadline = deadline
         if self.trials.upcoming is not None:
             reshaped = self._replay()
         else:
             origin = time.perf_counter() - self.seconds
             try:
-                self._fill()
+                # What has come back goes into the books before any time is spent on new points.
+                if not any(future.done() for future in self._running):
+                    self._fill()
                 self.exhausted = not self._running
-                ready = futures.wait(self._running, return_when=futures.FIRST_COMPLETED).done
+                ready = futures.wait(self._running, _timeout(origin + deadline), futures.FIRST_COMPLETED).done
                 first = next((future for future in self._running if future in ready), None)
                 reshaped = first is not None and self._collect(first, time.perf_counter() - origin)
             finally:
@@ -104,16 +117,27 @@ class ExchangeRunner(Runner):
         return stretch_of(self._exchange)
 
     def finish(self, wait: bool) -> Stretch | None:
-        origin, count, errors = time.perf_counter() - self.seconds, self.trials.count, []
-        for future in futures.as_completed([each for each in self._running if wait or each.done()]):
-            try:
-                self._collect(future, time.perf_counter() - origin)
-            except Exception as error:
-                errors.append(error)
-            self.seconds = time.perf_counter() - origin
+        """Past a time limit it waits twice as long as any evaluation has taken, and then gives the rest up."""
+        trials, count, errors = self.trials, self.trials.count, []
+        while (
+            trials.upcoming is not None
+            and trials.count < self._budget
+            and trials.upcoming.asked <= self._exchange.asked
+        ):
+            self._replay()
+        origin = time.perf_counter() - self.seconds
+        timeout = _timeout(origin + self._deadline + (2 * self._longest or self._deadline)) if wait else 0
+        with contextlib.suppress(TimeoutError):
+            for future in futures.as_completed(list(self._running), timeout):
+                try:
+                    self._collect(future, time.perf_counter() - origin)
+                except (Exception, KeyboardInterrupt) as error:
+                    errors.append(error)
+                self.seconds = time.perf_counter() - origin
+        self._running = {}
         if errors:
             raise errors[0]
-        return stretch_of(self._exchange) if self.trials.count > count else None
+        return stretch_of(self._exchange) if trials.count > count else None
 
     @property
     def done(self) -> bool:

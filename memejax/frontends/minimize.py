@@ -25,7 +25,11 @@ from memejax.frontends.search import Limits, Search
 from memejax.frontends.trials import Caller, Trials
 from memejax.frontends.workers import Borrowed, Pool, Processes
 from memejax.storage.checkpoint import RunFolder
-from memejax.storage.codec import encode
+from memejax.storage.codec import decode, encode
+
+
+def _kind_of(task: Task) -> str:
+    return f"{task.constraints} constraints, {task.residuals} residuals"
 
 
 class _Call:
@@ -40,6 +44,7 @@ class _Call:
         watchers: tuple[bool | None, Callable[[Result], Any] | None],
     ) -> None:
         self._algorithm, self._limits, self.rng, self.folder, self._watchers = algorithm, limits, rng, folder, watchers
+        self.latest: Search | None = None
         # A run that is resumed with more evaluations or workers keeps the algorithm that it began with.
         self._choices: dict[str, Any] = {"max_evals": limits.max_evals} if folder is None else folder.choices
 
@@ -51,6 +56,8 @@ class _Call:
         """`workers` is None for a JAX objective."""
         if self._algorithm is not None:
             return self._algorithm
+        if recorded := self._choices.get("algorithms", {}).get(_kind_of(task)):
+            return decode(recorded)
         if workers is None:
             return default_algorithm(task, self._planned(task))
         return python_algorithm(task, self._choices["max_evals"], self._choices.get("workers", workers))
@@ -60,8 +67,9 @@ class _Call:
             task = runner.problem.task
             algorithm = self.algorithm(task, None if runner.trials is None else runner.workers)
             if self.folder is not None:
-                self.folder.record(algorithm=encode(algorithm), workers=self._choices.get("workers", runner.workers))
-            search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder)
+                algorithms = {_kind_of(task): encode(algorithm)} | self._choices.get("algorithms", {})
+                self.folder.record(algorithms=algorithms, workers=self._choices.get("workers", runner.workers))
+            self.latest = search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder)
             with contextlib.suppress(Reshaped):
                 return search.run(ProgressBar(self._watchers[0]), self._watchers[1])
 
@@ -75,6 +83,13 @@ class _Call:
                 with contextlib.suppress(Diverged):
                     return self.search(PythonRunner(caller, Trials(journal), bounds, x0, self.rng, **settings))
             return self.search(ExchangeRunner(Exchange(bounds, x0, Trials(journal), **settings), caller, pool))
+        except BaseException as error:
+            # It came before the first result, or while a search was being compiled.
+            if not hasattr(error, "result"):
+                error.result = None  # type: ignore[attr-defined]
+                with contextlib.suppress(Exception):
+                    error.result = self.latest and self.latest.result("stopped", True)  # type: ignore[attr-defined]
+            raise
         finally:
             pool.close()
             if journal is not None:
@@ -132,7 +147,8 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             executor: With `jit=False`, any `concurrent.futures` executor, or a Dask client.
             on_error: With `jit=False`, "skip" records an evaluation that raises, or whose worker dies, as failed.
 
-        An exception from `fun`, or Ctrl-C, reaches the caller with the `Result` so far as its `result` attribute.
+        An exception from `fun`, or Ctrl-C, reaches the caller with the `Result` so far as its `result` attribute,
+        which is None if nothing had been evaluated.
         """
         require_range("max_evals", max_evals, 1)
         require_range("max_time", max_time)
@@ -149,8 +165,10 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
         sense = {"maximize": maximize, "noisy": noisy}
         settings: dict[str, Any] = sense | {"grad": grad, "batch_size": batch_size}  # type: ignore[operator]
         problem = Problem(fun, bounds, args, x0, mesh=mesh, **settings) if jit else None
+        if seed is None and problem is not None and problem.mesh is not None and problem.mesh.is_multi_process:
+            raise ValueError("processes that share a mesh need the same seed, so it cannot be None")
         kind = "Python objective" if problem is None else f"JAX objective in {problem.domain.lower.dtype}"
-        rng, folder = open_run(checkpoint, kind, bounds, x0, args, algorithm, seed, max_evals, **sense)
+        rng, folder = open_run(checkpoint, kind, bounds, x0, args, algorithm, seed, max_evals, grad=grad, **sense)
         limits = Limits(*(None if limit is None else float(limit) for limit in (max_evals, max_time, target)))
         call = _Call(algorithm, limits, rng, folder, (progress, callback))
         if problem is not None:

@@ -8,8 +8,9 @@ import numpy as np
 from memejax.core.algorithm import Algorithm
 from memejax.core.layout import lay_out
 from memejax.core.spaces import as_space
-from memejax.storage.checkpoint import RunFolder, digest
+from memejax.storage.checkpoint import RunFolder
 from memejax.storage.codec import encode
+from memejax.storage.digest import digest
 
 
 def open_run(

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from memejax.core.layout import Layout
@@ -39,6 +38,13 @@ def has_failed(trial: Trial) -> bool:
 def _shapes(details: Outcome | None) -> dict[str, Any]:
     parts = {name: getattr(details, name, None) for name in ("constraints", "residuals")}
     return {name: None if part is None else np.shape(part) for name, part in parts.items()}
+
+
+def _weight(part: Any) -> int:
+    """About how many numbers it holds."""
+    if isinstance(part, dict | list | tuple):
+        return sum(map(_weight, part.values() if isinstance(part, dict) else part))
+    return getattr(part, "nbytes", 8) // 8
 
 
 class Caller:
@@ -102,7 +108,8 @@ class Trials:
         self.count += 1
         self.room -= 32 + len(trial.values)
         if trial.details is not None:
-            self.room -= sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(trial.details))
+            parts = (trial.details.constraints, trial.details.residuals, trial.details.aux)
+            self.room -= sum(map(_weight, parts))
         if self.room >= 0:
             self.kept.append(trial)
         if is_new and self.journal is not None:

@@ -21,6 +21,9 @@ class Pool:
             future.set_exception(error)
         return future
 
+    def require_sound(self, finished: Future) -> None:
+        """Raise if a call has failed through no fault of its own, and no later one can succeed."""
+
     def close(self) -> None:
         """Stop whatever is still under way."""
 
@@ -43,6 +46,11 @@ class Borrowed(Pool):
         future.add_done_callback(self._futures.discard)
         return future
 
+    def require_sound(self, finished: Future) -> None:
+        if isinstance(error := finished.exception(), BrokenExecutor):
+            error.add_note("memejax: this executor cannot outlive a worker; workers= without an executor can")
+            raise error
+
     def close(self) -> None:
         for future in self._futures.copy():
             future.cancel()
@@ -62,8 +70,26 @@ class Processes(Pool):
 
         shared = dict.fromkeys(_THREAD_SETTINGS, str(max(loky.cpu_count() // self.size, 1)))
         shared["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+        # Nested and with its own imports, so that it is sent whole and a worker need not load memejax.
+        def die_with(parent: int) -> None:
+            import os
+            import threading
+            import time
+
+            def watch() -> None:
+                while os.getppid() == parent:
+                    time.sleep(0.5)
+                os._exit(1)
+
+            if os.getppid() == parent:
+                threading.Thread(target=watch, daemon=True).start()
+
         return loky.ProcessPoolExecutor(
-            1, env={name: value for name, value in shared.items() if name not in os.environ}
+            1,
+            initializer=die_with,
+            initargs=(os.getpid(),),
+            env={name: value for name, value in shared.items() if name not in os.environ},
         )
 
     def submit(self, fun: Callable[..., Any], *arguments: Any) -> Future:

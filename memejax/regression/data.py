@@ -11,6 +11,7 @@ MOST_COLUMNS = 1024
 _LOG_ZERO = -1e5
 # Up to this many rows, neither their order nor giving a row twice in place of a weight of 2 changes the result.
 _MOST_SORTED = 4096
+_LARGEST, _MOST_REPEATS = 1e140, 8
 
 
 class View(NamedTuple):
@@ -44,6 +45,7 @@ class Data:
     Attributes:
         centres: The mean of each column's `logs`, which has been taken off them.
         positive: The columns that may have any exponent; `unsigned` may have any positive one.
+        repeats: How often each of the `distinct` rows was given, on average.
         varying: The columns that are not constant.
         between: Points halfway between pairs of rows, at which a sound formula does not blow up.
     """
@@ -52,6 +54,10 @@ class Data:
         if X.shape[1] > MOST_COLUMNS:
             raise ValueError(f"a formula can be fitted to at most {MOST_COLUMNS:,} columns, not {X.shape[1]:,}")
         self.has_weights = weights is not None
+        if not (1 / _LARGEST < np.abs(y).max() < _LARGEST or not y.any()):
+            raise ValueError(f"the target reaches {np.abs(y).max():.3g}, whose square float64 cannot hold; rescale it")
+        # Whole weights count repeats.
+        count = len(y) if weights is None else weights.sum() if (weights % 1 == 0).all() else 0
         weights = np.ones(len(y)) if weights is None else weights / weights.max()
         if not weights.all():
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
@@ -60,14 +66,16 @@ class Data:
             table, owners = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)
             X, y, weights = table[:, :-1], table[:, -1], np.bincount(owners, weights)
             weights = (weights / weights.max()).astype(np.float32).astype(float)
-        self.distinct = len(y)
+        self.distinct, self.repeats = len(y), min(max(count / len(y), 1), _MOST_REPEATS)
         lowest, highest = X.min(axis=0), X.max(axis=0)
         self.positive, self.unsigned = (lowest > 0).tolist(), (lowest >= 0).tolist()
         self.varying = np.flatnonzero(lowest < highest).tolist()
         chosen = rng.choice(len(y), min(len(y), TILE * MOST_TILES), replace=False)
         # The rows at the ends of each range say most about a formula, and are where it may be undefined.
         ends = np.unique([y.argmin(), y.argmax(), *X.argmin(axis=0)[:8], *X.argmax(axis=0)[:8]])
-        chosen = np.append(ends, chosen[~np.isin(chosen, ends)])[: len(chosen)]
+        others = np.unique([(own.argmin(), own.argmax(), np.abs(own).argmin()) for own in X.T[:64]])
+        ordered = np.concatenate([ends, chosen[: 4 * TILE], others, chosen])
+        chosen = ordered[np.sort(np.unique(ordered, return_index=True)[1])][: len(chosen)]
         self.sample = Rows(np.ascontiguousarray(X[chosen].T), y[chosen], weights[chosen])
         self.tiles = -(-len(chosen) // TILE)
         magnitudes = np.abs(self.sample.columns)

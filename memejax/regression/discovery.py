@@ -17,7 +17,8 @@ from memejax.regression.front import final_front
 from memejax.regression.model import Model
 from memejax.regression.search import Limits, Search
 from memejax.regression.vocabulary import Vocabulary
-from memejax.storage.checkpoint import RunFolder, digest
+from memejax.storage.checkpoint import RunFolder
+from memejax.storage.digest import digest
 
 DEFAULT_SIZE = 48
 MOST_SIZE = 100
@@ -30,7 +31,7 @@ _RESERVE, _RESERVE_PER_ROW = 0.2, 5e-7
 def _run(search: Search, limits: Limits, known: Sequence[Sum], watch: Any, folder: RunFolder | None) -> None:
     saved = None if folder is None else next(folder.snapshots(), None)
     if saved is None:
-        search.offer(list(known))
+        search.offer([own for own in known if search.vocabulary.allows(own)])
     else:
         search.restore(saved)
     if folder is None:
@@ -90,6 +91,6 @@ def discover(
             _run(search, limits, known, watch, folder)
         except KeyboardInterrupt as interrupt:
             search.interrupt()
-            interrupt.model = Model(tuple(names), *final_front(search, loss), target)  # type: ignore[attr-defined]
+            interrupt.model = Model(tuple(names), *final_front(search, names, loss), target)  # type: ignore[attr-defined]
             raise
-        return Model(tuple(names), *final_front(search, loss), target)
+        return Model(tuple(names), *final_front(search, names, loss), target)

@@ -72,31 +72,30 @@ class Ticket(NamedTuple):
     future: Future
 
 
-@jax.jit(static_argnums=0)
-def _losses(loss: Any, target: Any, error: float) -> Any:
-    return least_squares.reweighted(loss, target, target + error)[0]
-
-
 class Fitter:
     """Building one compiles. It runs on the CPU whatever JAX's default is, since each fit is small and branches.
 
     Attributes:
         evaluations: How often a formula has been run on a tile of rows.
+        aims_at_target: The loss is least where the prediction equals the target.
     """
 
     def __init__(self, data: Data, vocabulary: Vocabulary, loss: Callable[..., Any] | None) -> None:
         self._encoder, self.evaluations, self._loss = Encoder(vocabulary, data), 0, loss
+        self.aims_at_target = False
         # Few distinct widths, so that most tables share one compilation.
         width = 4 ** max(2, math.ceil(math.log(len(data.logs), 4)))
         logs, negative = (
             data.tiled(np.pad(each, [(0, width - len(each)), (0, 0)]))
             for each in (data.logs, (data.sample.columns < 0).astype(np.float32))
         )
-        tiles = Tiles(logs, negative, data.tiled(data.sample.target), data.tiled(data.sample.weights, "constant"))
         with float64():
             row = jax.ShapeDtypeStruct((1,), np.float64)
             self._settings = grammar_for(vocabulary), None if loss is None else Traced(loss, [row, row])
-            self._tiles = jax.device_put(tiles)
+            target, ideal = data.sample.target, self.ideal(data.sample.target)
+            self.aims_at_target = bool((ideal == target).all())
+            rest = data.tiled(target), data.tiled(ideal), data.tiled(data.sample.weights, "constant")
+            self._tiles = jax.device_put(Tiles(logs, negative, *rest))
         self._threads = ThreadPoolExecutor(THREADS)
         self.fitted([], View(0, 1))
 
@@ -104,9 +103,21 @@ class Fitter:
         """The loss of predictions that are all off by this much."""
         if self._loss is None or view.knee is not None:
             return error**2 * float(rows.weights.sum())
+        target = np.resize(rows.target, TILE)
         with float64():
-            losses = np.asarray(_losses(self._settings[1], np.resize(rows.target, TILE), error))
-        return float(np.abs(losses).mean() * rows.weights.sum())
+            near, at = (
+                np.asarray(least_squares.row_losses(self._settings[1], target, self.ideal(target) + off))
+                for off in (error, 0)
+            )
+        return float((np.abs(near - at) + 1e-14 * np.abs(at)).mean() * rows.weights.sum())
+
+    def ideal(self, target: np.ndarray) -> np.ndarray:
+        """The predictions that the loss likes best."""
+        if self._loss is None or self.aims_at_target:
+            return target
+        with float64():
+            tiles = np.resize(target, (-(-len(target) // TILE), TILE))
+            return np.ravel([least_squares.ideal_predictions(self._settings[1], own) for own in tiles])[: len(target)]
 
     def known(self, formula: Sum, loss: float, visits: int) -> Fit:
         """An earlier fit, without its curvature."""

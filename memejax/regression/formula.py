@@ -14,7 +14,7 @@ from memejax.core.mesh import float64
 from memejax.programs import Primitive
 
 # The built-in functions that NumPy has under the same name.
-_IN_NUMPY = frozenset(("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "abs", "cbrt"))
+_IN_NUMPY = frozenset(("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "abs", "cbrt", "pow"))
 
 # What Python and NumPy raise on the numbers of a hopeless formula.
 NUMERIC_ERRORS = (ArithmeticError, ValueError, np.linalg.LinAlgError)

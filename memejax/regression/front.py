@@ -1,7 +1,7 @@
 """The end of a search: polish its best formulas, score them on every row, and choose one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from memejax.core.mesh import float64
 from memejax.regression.data import Data, View
 from memejax.regression.fitter import Fit
-from memejax.regression.formula import Sum
+from memejax.regression.formula import Sum, mapped
 from memejax.regression.model import Entry, predict
 from memejax.regression.nursery import merit
 from memejax.regression.search import Search
@@ -88,24 +88,27 @@ class _Scored(NamedTuple):
     rows: float
 
 
-def final_front(search: Search, loss: Callable[..., Any] | None) -> tuple[tuple[Entry, ...], int]:
+def final_front(search: Search, names: Sequence[str], loss: Callable[..., Any] | None) -> tuple[tuple[Entry, ...], int]:
     """The formulas that no smaller one matches, smallest first, and the place of the one to use."""
     data, scored = search.data, []
     for fit, formula in _polished(search, candidates(search)):
+        if size_of(formula, names) > search.main.max_size:
+            # As plain decimals, multiples of pi take fewer nodes.
+            formula = mapped(formula, lambda term: term._replace(free=True))
         predicted = predict(formula, data.X)
-        entry = Entry(formula, size_of(formula), loss_on(data, loss, predicted))
+        entry = Entry(formula, size_of(formula, names), loss_on(data, loss, predicted))
         if np.isfinite(predicted).all() and math.isfinite(entry.loss) and entry.size <= search.main.max_size:
             scored.append(_Scored(entry, fit, math.inf if loss else _effective_rows(data, predicted - data.y)))
     if not scored:
         raise ValueError("no formula has a finite loss on every row; check the loss, and the scale of the target")
-    perfect = 0.0 if loss is None else np.nan_to_num(loss_on(data, loss, data.y), posinf=0, neginf=0)
+    perfect = 0.0 if loss is None else loss_on(data, loss, search.fitter.ideal(data.y))
     floor = search.main.population.floor / data.rows(search.main.population.view).weights.sum()
 
     def excess(entry: Entry) -> float:
         return max(entry.loss - perfect, floor)
 
     # The errors of the most exact formula are the nearest to the noise itself.
-    closest, rows = min(scored, key=lambda own: own.entry.loss), float(len(data.sample.target))
+    closest, rows = min(scored, key=lambda own: own.entry.loss), len(data.sample.target) * data.repeats
     rows = rows if excess(closest.entry) == floor else min(rows, math.sqrt(closest.rows * rows))
     highest = max(excess(own.entry) for own in scored)
     chosen = min(scored, key=lambda own: merit(excess(own.entry), highest, rows, own.fit)).entry

@@ -29,6 +29,7 @@ class Tiles(NamedTuple):
     logs: Any
     negative: Any
     target: Any
+    ideal: Any
     weights: Any
 
 
@@ -73,17 +74,40 @@ def _squared(knee: Array, target: Array, predicted: Array) -> tuple[Array, ...]:
     return error**2, error * slope, slope**2
 
 
-def reweighted(loss: Callable[..., Any], target: Array, predicted: Array) -> tuple[Array, ...]:
-    """The same for any loss, by the parabola that touches it here and has its vertex at the target."""
+def _of_row(loss: Callable[..., Any], predicted: Array, target: Array) -> Array:
+    return jnp.sum(loss(target[None], predicted[None])).astype(predicted.dtype)
 
-    def of_row(predicted: Array, target: Array) -> Array:
-        return jnp.sum(loss(target[None], predicted[None])).astype(predicted.dtype)
 
-    values, slopes = jax.vmap(jax.value_and_grad(of_row))(predicted, target)
-    least, error = jax.vmap(of_row)(target, target), jnp.abs(predicted - target)
+@jax.jit(static_argnums=0)
+def row_losses(loss: Any, target: Any, predicted: Any) -> Array:
+    return jax.vmap(functools.partial(_of_row, loss))(predicted, target)
+
+
+@jax.jit(static_argnums=0)
+def ideal_predictions(loss: Any, target: Any) -> Array:
+    """Where each row's loss is least: at the target, unless a search finds better, as under a link function."""
+
+    def losses(places: Array) -> Array:
+        values = jax.vmap(row_losses, (None, None, 0))(loss, target, places)
+        return jnp.where(jnp.isfinite(values), values, jnp.inf)
+
+    def zoom(centre: Array, reach: Array) -> tuple[Array, None]:
+        places = centre[None] + reach * jnp.linspace(-1, 1, 33)[:, None]
+        return jnp.take_along_axis(places, losses(jnp.sinh(places)).argmin(axis=0)[None], 0)[0], None
+
+    found = jnp.sinh(lax.scan(zoom, jnp.zeros_like(target), 8 * 12.0 ** -jnp.arange(8))[0])
+    there, here = losses(jnp.stack([found, target]))
+    return jnp.where(there + 1e-9 * jnp.abs(there) < here, found, target)
+
+
+def _reweighted(loss: Callable[..., Any], target: Array, ideal: Array, predicted: Array) -> tuple[Array, ...]:
+    """The same for any loss, by the parabola that touches it here and has its vertex at the ideal prediction."""
+    values, slopes = jax.vmap(jax.value_and_grad(functools.partial(_of_row, loss)))(predicted, target)
+    excess, error = values - row_losses(loss, target, ideal), jnp.abs(predicted - ideal)
     slopes = jnp.where(jnp.isfinite(slopes), slopes / 2, 0)
-    curvature = jnp.abs(slopes) / (error + 1e-3 * error.mean() + 1e-300)
-    return values - jnp.where(jnp.isfinite(least), least, 0), slopes, curvature
+    # An ideal that is endlessly far, as a logistic loss has, says less than the height above it.
+    error = jnp.where(ideal == target, error, jnp.minimum(error, 2 * excess / (jnp.abs(slopes) + 1e-300)))
+    return excess, slopes, jnp.abs(slopes) / (error + 1e-3 * error.mean() + 1e-300)
 
 
 def _fit_one(grammar: Grammar, loss: Any, data: Tiles, order: Order, job: Jobs) -> Fitted:
@@ -110,7 +134,12 @@ def _fit_one(grammar: Grammar, loss: Any, data: Tiles, order: Order, job: Jobs) 
             if loss is None:
                 parts = _squared(*rows)
             else:
-                parts = lax.cond(order.knee > 0, _squared, lambda knee, *rest: reweighted(loss, *rest), *rows)
+                parts = lax.cond(
+                    order.knee > 0,
+                    _squared,
+                    lambda _, target, own: _reweighted(loss, target, data.ideal[tile], own),
+                    *rows,
+                )
             losses, slopes, curvatures = (each * data.weights[tile] for each in parts)
             root = jnp.sqrt(curvatures)
             inner = jnp.where(is_exponent[:, None], take(logs, slot) * take(laws[:, SLOTS], law)[:, None], 1)

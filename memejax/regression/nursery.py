@@ -23,12 +23,14 @@ _EXACT = 1e-21
 _TOLERANCE, _STEPS = 3e-3, 40
 # What a unit of cost must earn in log likelihood, and at the least in the logarithm of the loss.
 _PRICE, _LEAST_PRICE = 3.2, 0.002
+# Fewer rows than this could pay for no formula at all, so their price is lower.
+_FEW_ROWS = 12
 
 
 def merit(loss: float, baseline: float, rows: float, fit: Fit) -> float:
     """Lower is better: a description length, in which a formula pays for its cost with what it explains."""
-    spare = max(rows - fit.free - 1, 0) / 2
-    return spare * math.log(loss / baseline) + fit.cost * max(_PRICE, _LEAST_PRICE * rows / 2)
+    spare, price = max(rows - fit.free, 0) / 2, _PRICE * min(rows / _FEW_ROWS, 1)
+    return spare * math.log(loss / baseline) + fit.cost * max(price, _LEAST_PRICE * rows / 2)
 
 
 class Nursery:
@@ -148,11 +150,11 @@ class MainLine(Nursery):
         return self.choice.loss <= self.population.floor
 
     def _merit(self, fit: Fit) -> float:
-        return merit(self.population.loss(fit), self.baseline, self.population.rows, fit)
+        return merit(self.population.loss(fit), self.baseline, self.population.rows * self.data.repeats, fit)
 
     def _is_tame(self, fit: Fit) -> bool:
         """A rough fit must also be sound between the rows. A close one may have the poles of the true law."""
-        if fit.loss < 1e-3 * self.baseline:
+        if fit.loss < 1e-3 * self.baseline or not self._fitter.aims_at_target:
             return True
         low, high = self.data.sample.target.min(), self.data.sample.target.max()
         return bool(np.abs(evaluate(fit.formula, self.data.between) - (low + high) / 2).max() < 1.5 * (high - low))

@@ -21,14 +21,16 @@ class Vocabulary(NamedTuple):
     def of(cls, functions: Sequence[str | Primitive] | None) -> "Vocabulary":
         chosen = Programs(1, DEFAULT_FUNCTIONS if functions is None else functions).functions
         arithmetic = frozenset(each.name for each in chosen if each.is_built_in) & _ARITHMETIC
-        return cls(arithmetic, tuple(each for each in chosen if each.arity and each.name not in arithmetic))
+        # An exponent that varies is otherwise written with exp and log.
+        apart = arithmetic - (set() if {"exp", "log"} <= {each.name for each in chosen} else {"pow"})
+        return cls(arithmetic, tuple(each for each in chosen if each.arity and each.name not in apart))
 
     def named(self, name: str) -> Primitive | None:
         return next((each for each in self.functions if each.name == name and each.is_built_in), None)
 
     def narrowed(self, names: Sequence[str]) -> "Vocabulary":
         """With only these of the built-in functions that are there by default."""
-        kept = (each for each in self.functions if each.name in names or each.name not in DEFAULT_FUNCTIONS)
+        kept = (each for each in self.functions if each.name in (*names, "pow") or each.name not in DEFAULT_FUNCTIONS)
         return self._replace(functions=tuple(kept))
 
     def allows_power(self, power: float) -> bool:

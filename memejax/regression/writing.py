@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from memejax.programs.text import quoted
-from memejax.regression.data import MOST_COLUMNS
 from memejax.regression.formula import Call, Factor, Sum
 from memejax.regression.snapping import simple_near
 
-_NUMBERED = [f"x{index}" for index in range(MOST_COLUMNS)]
 _LATEX_ESCAPES = {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", " ": r"\ ", "-": r"\text{-}"}
 _LATEX_ESCAPES |= {sign: "\\" + sign for sign in "{}$&#_%"}
 
@@ -19,7 +17,7 @@ _LATEX_ESCAPES |= {sign: "\\" + sign for sign in "{}$&#_%"}
 def to_sympy(formula: Sum, names: Sequence[str]) -> Any:
     import sympy  # here, since it is slow to load
 
-    def number(value: float) -> Any:
+    def number(value: float, free: bool = False) -> Any:
         simple = simple_near(value, 0)
         if value % 1 == 0 and abs(value) < 1e6:
             return sympy.Integer(int(value))
@@ -33,7 +31,7 @@ def to_sympy(formula: Sum, names: Sequence[str]) -> Any:
             simple is None
             or is_decimal
             or not math.isclose(simple.value, abs(value), rel_tol=2e-15)
-            or (simple.turns and "pi" in names)
+            or (simple.turns and (free or "pi" in names))
         ):
             return sympy.Float(value)
         return sympy.Rational(simple.ratio) * sympy.pi ** sympy.Rational(simple.turns) * (1 if value > 0 else -1)
@@ -46,16 +44,18 @@ def to_sympy(formula: Sum, names: Sequence[str]) -> Any:
         return base ** number(own.power)
 
     def total(terms: Sum) -> Any:
-        return sympy.Add(*(sympy.Mul(number(term.coefficient), *map(factor, term.factors)) for term in terms))
+        return sympy.Add(
+            *(sympy.Mul(number(term.coefficient, term.free), *map(factor, term.factors)) for term in terms)
+        )
 
     return total(formula)
 
 
-def size_of(formula: Sum) -> int:
+def size_of(formula: Sum, names: Sequence[str]) -> int:
     """The nodes of the SymPy expression."""
     import sympy
 
-    return sum(1 for _ in sympy.preorder_traversal(to_sympy(formula, _NUMBERED)))
+    return sum(1 for _ in sympy.preorder_traversal(to_sympy(formula, names)))
 
 
 @functools.cache

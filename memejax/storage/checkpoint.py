@@ -1,25 +1,22 @@
 """The folder of a run: what it is a run of, its snapshots, and its journal."""
 
 import dataclasses
-import hashlib
 import json
-import math
 import os
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from memejax.core.checks import require_range
-from memejax.core.mesh import to_host
 from memejax.storage.codec import agrees, encode
 from memejax.storage.journal import Journal
-from memejax.storage.snapshots import FORMAT, CheckpointError, intact_snapshots, require_format, save
+from memejax.storage.snapshots import FORMAT, CheckpointError, checkpointer, intact_snapshots, require_format, save
 
-# By default a run goes on for this many times as long as its last snapshot took, and at least for these seconds.
+# By default a run goes on for this many times as long as a snapshot takes, and at least for these seconds.
 _WORK_PER_SAVE, _LEAST_INTERVAL = 150, 10.0
 
 
@@ -38,54 +35,9 @@ class Checkpoint:
         require_range("every", self.every)
 
 
-def digest(value: Any) -> str:
-    """A hash of the contents of arrays, tables and plain objects. Functions and handles count by their names."""
-    hasher = hashlib.blake2b(digest_size=16)
-    seen: dict[int, Any] = {}
-
-    def visit(node: Any) -> None:
-        if isinstance(node, jax.Array):
-            node = to_host(
-                jax.random.key_data(node) if jax.dtypes.issubdtype(node.dtype, jax.dtypes.prng_key) else node
-            )
-        if isinstance(node, np.ndarray) and node.dtype.kind != "O":
-            hasher.update(f"{node.dtype}{node.shape}".encode())
-            hasher.update(np.ravel(node).view(np.uint8))
-        elif node is None or isinstance(node, bool | int | float | complex | str | bytes | np.generic | os.PathLike):
-            hasher.update(f"{node!s:}\0{isinstance(node, str)}".encode(errors="backslashreplace"))
-        elif id(node) not in seen:
-            seen[id(node)] = node
-            hasher.update(b"(")
-            for part in _parts(node):
-                visit(part)
-            hasher.update(b")")
-
-    visit(value)
-    return hasher.hexdigest()
-
-
-def _parts(node: Any) -> Any:
-    if isinstance(node, dict):
-        return [part for pair in sorted(node.items(), key=lambda pair: str(pair[0])) for part in pair]
-    if isinstance(node, list | tuple):
-        return node
-    if isinstance(node, set | frozenset):
-        return sorted(map(digest, node))
-    if isinstance(node, np.ndarray):
-        return [node.shape, *node.ravel()]
-    if hasattr(node, "to_numpy"):
-        return [node.to_numpy(), list(getattr(node, "columns", ()))]
-    if hasattr(node, "__qualname__"):
-        return [node.__qualname__]
-    if hasattr(node, "__dict__"):
-        return [type(node).__qualname__, vars(node)]
-    slots = [getattr(node, name, None) for name in getattr(node, "__slots__", ())]
-    return [type(node).__qualname__, *slots, repr(node) if " at 0x" not in repr(node) else None]
-
-
 def write_atomically(path: Path, text: str) -> None:
     """The file holds its old contents or the new ones, whatever happens."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
         with scratch.open("w", encoding="utf-8") as file:
             file.write(text)
@@ -119,9 +71,8 @@ class RunFolder:
 
     def record(self, **choices: Any) -> None:
         self.choices |= choices
-        if jax.process_index() == 0:
-            manifest = {"format": FORMAT, "identity": self._identity, "choices": self.choices}
-            write_atomically(self._manifest, json.dumps(manifest, indent=1))
+        manifest = {"format": FORMAT, "identity": self._identity, "choices": self.choices}
+        write_atomically(self._manifest, json.dumps(manifest, indent=1))
 
     def _check(self) -> dict[str, Any]:
         try:
@@ -153,11 +104,13 @@ class RunFolder:
         """Take a snapshot if one is due at this many seconds of search."""
         if not now and seconds - self._saved_at < self._interval:
             return
-        tree, started = contents(), time.perf_counter()
-        if tree is not None:
-            save(self.path, tree)
-        self._saved_at, took = seconds, time.perf_counter() - started
+        self._saved_at, tree = seconds, contents()
+        if tree is None:
+            return
+        checkpointer()  # loads Orbax off the clock
+        started = time.perf_counter()
+        save(self.path, tree)
+        took = time.perf_counter() - started
         # Processes that share a run must agree on when the next is due, so they cannot go by their own clocks.
         if self._every is None:
-            own = _WORK_PER_SAVE * took if jax.process_count() == 1 else 6 * _LEAST_INTERVAL
-            self._interval = min(max(_LEAST_INTERVAL, own), math.inf if self._interval > _LEAST_INTERVAL else 60)
+            self._interval = max(_LEAST_INTERVAL, _WORK_PER_SAVE * took) if jax.process_count() == 1 else 60

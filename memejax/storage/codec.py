@@ -11,6 +11,7 @@ import numpy as np
 from memejax.core.pytree import Struct
 from memejax.core.spaces import Options
 from memejax.programs import BUILT_IN, Primitive, Programs
+from memejax.storage.digest import digest
 
 
 class Opaque(Exception):
@@ -63,7 +64,7 @@ def encode(value: Any) -> Any:
         return {"struct": _class_name(type(value)), "fields": {name: encode(own) for name, own in vars(value).items()}}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return {"record": _class_name(type(value)), "items": encode(list(value))}
-    return {"opaque": type(value).__name__}
+    return {"opaque": type(value).__name__} | ({"digest": digest(value)} if callable(value) else {})
 
 
 def decode(data: Any) -> Any:
@@ -98,6 +99,13 @@ def decode(data: Any) -> Any:
         case {"opaque": name}:
             raise Opaque(f"a {name}")
     return data
+
+
+def without_opaque(data: Any) -> Any:
+    """The encoded value with None for each part that was not stored."""
+    if isinstance(data, dict):
+        return None if "opaque" in data else {key: without_opaque(own) for key, own in data.items()}
+    return [without_opaque(own) for own in data] if isinstance(data, list) else data
 
 
 def agrees(old: Any, new: Any) -> bool:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memejax.core.outcome import Outcome
-from memejax.storage.codec import Opaque, decode, encode
+from memejax.storage.codec import Opaque, decode, encode, without_opaque
 from memejax.storage.snapshots import CheckpointError
 
 _FRAME = struct.Struct("<III")
@@ -50,7 +50,7 @@ def _decoded(payload: bytes) -> Trial:
     values, rest = np.frombuffer(payload, "<f8", size, _HEAD.size), payload[_HEAD.size + 8 * size :]
     error, numbers, stored_aux = json.loads(rest) if rest else ("", None, None)
     try:
-        aux = decode(stored_aux)
+        aux = decode(without_opaque(stored_aux))
     except Opaque:
         aux = None
     details = None if numbers is None else Outcome(value, *decode(numbers)).replace(aux=aux)

@@ -53,7 +53,7 @@ def filled(like: Any, leaves: dict[str, Any]) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in wanted])
 
 
-def _checkpointer() -> tuple[Any, Any]:
+def checkpointer() -> tuple[Any, Any]:
     # Here, since it is slow to load. It uses names that JAX has deprecated, which is not our users' concern.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         import orbax.checkpoint as ocp
@@ -98,9 +98,9 @@ def save(folder: str | os.PathLike, tree: Any) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     older = _numbered(folder)
     target = folder / f"{_PREFIX}{int(older[0].name.removeprefix(_PREFIX)) + 1 if older else 1}"
-    checkpointer, args = _checkpointer()
+    orbax, args = checkpointer()
     try:
-        checkpointer.save(target, args.Composite(header=args.JsonSave(header), arrays=args.PyTreeSave({"data": data})))
+        orbax.save(target, args.Composite(header=args.JsonSave(header), arrays=args.PyTreeSave({"data": data})))
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         raise OSError(f"could not write {target}; anything saved there before is intact: {error}") from error
     if jax.process_index() == 0:
@@ -110,11 +110,11 @@ def save(folder: str | os.PathLike, tree: Any) -> None:
 
 def _read(path: Path) -> tuple[Any, dict[str, Any]]:
     """The encoded structure, and the leaves by name."""
-    checkpointer, args = _checkpointer()
+    orbax, args = checkpointer()
     try:
-        header = checkpointer.restore(path, args.Composite(header=args.JsonRestore()))["header"]
+        header = orbax.restore(path, args.Composite(header=args.JsonRestore()))["header"]
         require_format(header["format"], path)
-        data = checkpointer.restore(path, args.Composite(arrays=args.PyTreeRestore()))["arrays"]["data"]
+        data = orbax.restore(path, args.Composite(arrays=args.PyTreeRestore()))["arrays"]["data"]
         intact = len(data) == header["bytes"] and _checksum(header["index"], data) == header["checksum"]
     except CheckpointError:
         raise

@@ -25,8 +25,8 @@ from memejax.surrogates.proposals import choose, mutants, predicted_optimum, ven
 
 _SHOWN = 8
 _NOISY_TICKS = 12
-# For this many results after a gain, the champion competes with the inner search's own points.
-_ELITE_RESULTS = 10
+# For this many fits after a gain, the champion competes with the inner search's own points, and there is no restart.
+_ELITE_FITS = 10
 _BOLDNESS = 0.3
 _VENTURES, _VENTURE_SHARE, _FAR = 3, 0.35, 2.5
 
@@ -160,7 +160,12 @@ class SurrogateAssisted(Algorithm):
         algorithm, modelled = self._inner(task)
         attempt, size = state.attempt, task.domain.size
         converged = algorithm.converged(modelled, state.inner) & (attempt.idle > 2 * size + 10)
-        return attempt.begun & (converged | (attempt.idle > 30 * size + 50)) & (not task.noisy)
+        return (
+            attempt.begun
+            & (attempt.refits >= _ELITE_FITS)
+            & (converged | (attempt.idle > 30 * size + 50))
+            & (not task.noisy)
+        )
 
     def _restart(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
         return state.replace(
@@ -199,8 +204,8 @@ class SurrogateAssisted(Algorithm):
         inner = algorithm.rescore(modelled, state.inner, select(held.score.failed, held.score, take(score, slice(-1))))
         # The champion competes at its predicted score, like the rest, so that one lucky value cannot hold the search.
         guest = Population(champion.points[None], take(score, slice(-1, None)))
-        inner = algorithm.inject(modelled, inner, guest.only((state.attempt.idle < _ELITE_RESULTS)[None]))
-        attempt = state.attempt.replace(champion=champion)
+        inner = algorithm.inject(modelled, inner, guest.only((state.attempt.refits < _ELITE_FITS)[None]))
+        attempt = state.attempt.replace(champion=champion, refits=state.attempt.refits + 1)
         return state.replace(forecast=forecast, inner=inner, attempt=attempt, stale=jnp.bool(False))
 
     def _open(self, task: Task, state: AssistedState, key: Array) -> AssistedState:

@@ -58,7 +58,7 @@ class Attempt(Struct):
         since: The archive's count when it began. The models see only what came after.
         designed: How many points it has asked for before it had models.
         begun: Whether the design is over and the inner search has started.
-        champion: Its best point, and `idle` the results since that clearly improved.
+        champion: Its best point, and `idle` the results since that clearly improved. `refits` are the fits since then.
         credit: The generations that the inner search may still take on the models.
     """
 
@@ -68,6 +68,7 @@ class Attempt(Struct):
     begun: Array
     champion: Population
     idle: Array
+    refits: Array
     credit: Array
     region: TrustRegion
 
@@ -76,14 +77,16 @@ class Attempt(Struct):
         design, zero = latin_hypercube(task, key, size), jnp.int32(0)
         nobody = Population(design[0], task.unheard())
         region = TrustRegion(jnp.asarray(_FIRST_RADIUS, float), zero, zero + 1, nobody)
-        return cls(since, design, zero, jnp.bool(False), nobody, zero, jnp.zeros(()), region)
+        return cls(since, design, zero, jnp.bool(False), nobody, zero, zero, jnp.zeros(()), region)
 
     def after_results(self, task: Task, results: Population, heard: Array, error: Array, pace: Any) -> "Attempt":
         best, count = results.best(), heard.sum(dtype=jnp.int32)
+        gained = clearly_beats(best.score, self.champion.score)
         earned = pace * count * jnp.clip(_PACE / jnp.sqrt(error), _LEAST_PACE, _MOST_PACE)
         return self.replace(
             champion=self.champion.or_better(task.domain, best),
-            idle=jnp.where(clearly_beats(best.score, self.champion.score), 0, self.idle + count),
+            idle=jnp.where(gained, 0, self.idle + count),
+            refits=jnp.where(gained, 0, self.refits),
             credit=jnp.minimum(self.credit + earned, MOST_GENERATIONS),
             region=self.region.after_results(results, heard, self.champion),
         )

@@ -7,6 +7,7 @@ import json
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,64 +47,80 @@ def _names(cells: Sequence[Any]) -> list[str]:
 
 
 def _header(rows: list[list[str]], wanted: Sequence[str]) -> tuple[int, int]:
-    """The row with most of the wanted names, then with most words, and how many of those names it has."""
+    """The row with most of the wanted names, then above numbers and with most words; and how many it has."""
     keys = set(map(plain, wanted))
 
-    def likeness(row: list[str]) -> tuple[int, int]:
-        return len(keys & set(map(plain, row))) * (sum(map(bool, row)) > 1 or len(keys) == 1 == len(rows[-1])), sum(
-            bool(cell) and not _is_number(cell) for cell in row
-        )
+    def likeness(at: int) -> tuple[int, bool, int]:
+        row, following = rows[at], [own for own in rows[at + 1 : at + 8] if own][:2]
+        found = len(keys & set(map(plain, row))) * (sum(map(bool, row)) > 1 or len(keys) == 1 == len(rows[-1]))
+        words = sum(bool(cell) and not _is_number(cell) for cell in row)
+        return found, words > 0 and any(_is_number(cell) for own in following for cell in own), words
 
-    place = max(range(len(rows)), key=lambda at: likeness(rows[at]))
-    return place, likeness(rows[place])[0]
+    place = max(range(len(rows)), key=likeness)
+    return place, likeness(place)[0]
 
 
-def _split(line: str, separator: str | None) -> list[str]:
+def _records(lines: list[str], separator: str | None) -> tuple[list[list[str]], list[int]]:
+    """The rows, and the line at which each ends, since a quoted cell may hold a line break."""
     # NumPy and MATLAB write the header as a comment.
-    line = re.sub(r'^(# +|[#%](?="))' if separator else r"^[#%] *", "", line)
-    line = line if separator else line.replace("\t", " ").strip()
-    return _names(next(csv.reader([line], delimiter=separator or " ", skipinitialspace=separator != "\t"), []))
+    lines = [re.sub(r'^(# +|[#%](?="))' if separator else r"^[#%] *", "", line) for line in lines]
+    lines = lines if separator else [line.replace("\t", " ").strip() + "\n" for line in lines]
+    reader = csv.reader(lines, delimiter=separator or " ", skipinitialspace=separator != "\t")
+    rows = [(_names(row), reader.line_num) for row in reader]
+    return [row for row, _ in rows], [end for _, end in rows]
 
 
 def _from_text(text: str, wanted: Sequence[str]) -> Cells:
-    lines = [line.rstrip("\n") for line in itertools.islice(io.StringIO(text), _SAMPLED_LINES)]
+    lines = list(itertools.islice(io.StringIO(text), _SAMPLED_LINES))
 
-    def reading(separator: str | None) -> tuple[tuple[Any, ...], int, list[list[str]]]:
-        rows = [_split(line, separator) for line in lines]
+    def promise(separator: str | None) -> tuple[int, bool]:
+        try:
+            rows = _records(lines, separator)[0]
+        except csv.Error:
+            return -1, False
         place, found = _header(rows, wanted)
         under = [row for row in rows[place + 1 :] if row]
-        numeric = sum(any(map(_is_number, row)) for row in under) > len(under) / 2
-        return (found, numeric and len(rows[place]) > 1), place, rows
+        return found, len(rows[place]) > 1 and sum(any(map(_is_number, row)) for row in under) > len(under) / 2
 
-    separator = max(_SEPARATORS, key=lambda each: reading(each)[0])
-    _, place, rows = reading(separator)
+    separator = max(_SEPARATORS, key=promise)
+    rows, ends = _records(lines, separator)
+    place = _header(rows, wanted)[0]
+    names, end = rows[place], ends[place]
     # Room for a few cells past the header, so that they can be reported by their line.
-    width = (
-        max(
-            len(rows[place]), *(line.count(separator) + 1 if separator else len(line.split()) for line in lines[place:])
-        )
-        + 1
+    width = 1 + max(
+        len(names), *(line.count(separator) + 1 if separator else len(line.split()) for line in lines[end - 1 :])
     )
-    source = io.StringIO(text.split("\n", place + 1)[-1] if len(lines) > place + 1 else "")
-    settings: dict[str, Any] = {
-        "sep": separator or r"\s+",
-        "skipinitialspace": separator != "\t",
-        "skip_blank_lines": False,
-    }
+    settings: dict[str, Any] = {"sep": separator or r"\s+", "skipinitialspace": separator != "\t", "dtype": object}
+    settings |= {"skip_blank_lines": False, "keep_default_na": False, "na_values": [""], "index_col": False}
+    source = text[sum(map(len, lines[:end])) :]
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            body = pd.read_csv(source, header=None, names=range(width), index_col=False, dtype=object, **settings)
+            body = pd.read_csv(io.StringIO(source), header=None, names=range(width), **settings)
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        raise TableError(f"the rows under the header, which is line {place + 1}, do not fit it: {error}") from None
-    return Cells(rows[place], body.set_axis(body.index + place + 2), separator)
+        raise TableError(f"the rows under the header, which is line {end}, do not fit it: {error}") from None
+    body = body.set_axis(body.index + end + 1)
+    if separator and len(body) < source.count("\n"):
+        swallowed = re.compile(rf"\n.*(\n|[{separator}]).*\d.*[{separator}].*\d|\d[{separator}].*\d\n")
+        for line, cell in body.stack().dropna().items():
+            if swallowed.search(cell):
+                raise TableError(f"a quote that opens on line {line[0]} seems to run over the rows after it")
+    return Cells(names, body, separator)
 
 
 def _from_workbook(path: Path, sheet: str | None, wanted: Sequence[str]) -> Cells:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles
-            sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, engine="openpyxl")
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise TableError(f"it is not an xlsx workbook: {error}") from None
+            sheets = pd.read_excel(
+                path,
+                sheet_name=None,
+                header=None,
+                dtype=object,
+                engine="openpyxl",
+                keep_default_na=False,
+                na_values=[""],
+            )
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, SyntaxError, ValueError) as error:
+        raise TableError(f"it is not a sound xlsx workbook: {error}") from None
     found = {}
     for name, frame in sheets.items():
         if len(frame) and (sheet is None or (name == sheet if sheet in sheets else plain(name) == plain(sheet))):

@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from memejax.tables.cells import TableError, plain, read_cells
 from memejax.tables.numbers import Column
 
-_SUMMARY = re.compile(r"\s*(grand |sub)?(totals?|sums?|means?|averages?|avg)\s*:?\s*", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"\s*((grand |sub)?totals?|sums?|means?|averages?|avg|median|min(imum)?|max(imum)?|count|sd|st(andar)?d.*)\s*:?\s*",
+    re.IGNORECASE,
+)
 
 
 class Selection(NamedTuple):
@@ -25,6 +29,19 @@ class Selection(NamedTuple):
 
 def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _footer(body: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    """The last rows that are each labelled as a summary, with a label that no other row has."""
+    footer = np.zeros(len(body), bool)
+    for at in np.flatnonzero(rows)[::-1][:12]:
+        labels = [
+            (place, cell) for place, cell in body.iloc[at].items() if isinstance(cell, str) and _SUMMARY.fullmatch(cell)
+        ]
+        if not any((body[place] == cell).sum() == 1 for place, cell in labels):
+            break
+        footer[at] = True
+    return footer
 
 
 class Table:
@@ -47,17 +64,20 @@ class Table:
         self.lines, self.notes = body.index.to_numpy(), list[str]()
         filled = np.array([column.filled for column in columns]).reshape(len(columns), -1)
         has_number = np.any([np.isfinite(own.point) | np.isfinite(own.comma) for own in columns], axis=0)
-        self._rows = body.notna().any(axis=1).to_numpy() & (filled.any(axis=0) | (separator is None))
-        self._leave_out(~has_number & filled.any(axis=0), "of text")
+        self._rows = has_number.copy()
+        self._rows[~has_number] = (
+            body[~has_number].map(lambda cell: not pd.isna(cell) and bool(str(cell).strip())).any(axis=1)
+        )
+        is_text = ~has_number & filled[[column.is_numeric for column in columns]].any(axis=0)
+        self._require_one_header(body[is_text])
+        self._leave_out(is_text, "of text")
         stray = filled[len(self.names) :].any(axis=0) & self._rows
         if stray.any():
             raise TableError(
                 f"line {self.lines[stray.argmax()]} has more cells than the header's {len(self.names)} names. Each "
                 "column needs a name, and a name or a number that holds the separator needs quotes"
             )
-        last = np.flatnonzero(self._rows)[-3:]
-        totals = [at for at in last if any(_SUMMARY.fullmatch(cell) for cell in body.iloc[at] if isinstance(cell, str))]
-        self._leave_out(np.isin(np.arange(len(body)), totals), "of totals")
+        self._leave_out(_footer(body, self._rows), "of totals or statistics")
         if separator is None and self.names:
             # Between blanks an empty cell leaves no trace, so the cells after it would be taken for their neighbours.
             self._leave_out(body[len(self.names) - 1].isna().to_numpy(), "with too few cells")
@@ -68,6 +88,13 @@ class Table:
             any(getattr(own, mark) for own in self._columns if own.is_numeric) for mark in ("points", "commas")
         )
         self._decimal = decimal or (None if points == commas else "." if points else ",")
+
+    def _require_one_header(self, text: pd.DataFrame) -> None:
+        names = [plain(name) for name in self.names]
+        for line, *cells in text.head(1000).itertuples():
+            own = [plain(cell) if isinstance(cell, str) else "" for cell in cells]
+            if len(set(own) & set(names) - {""}) > 1 and own[: len(names)] != names:
+                raise TableError(f"line {line} is a second header with other columns; keep one table in each file")
 
     def _leave_out(self, rows: np.ndarray, why: str) -> None:
         rows = rows & self._rows

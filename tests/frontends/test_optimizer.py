@@ -92,3 +92,21 @@ def test_it_goes_on_from_its_folder_as_if_it_had_never_stopped(tmp_path):
     pd.testing.assert_frame_equal(history(True), history(False))
     with pytest.raises(mj.CheckpointError, match="bounds"):
         mj.Optimizer([(-5, 6)] * 2, checkpoint=tmp_path / "True")
+
+
+def test_points_may_come_back_rounded():
+    optimizer = mj.Optimizer(BOUNDS, algorithm=mj.CMAES())
+    for _ in range(40):
+        points = optimizer.ask(6).round(3)
+        optimizer.tell(points, bowl(points))
+    assert optimizer.result.fun < 1e-4
+    assert "0 are out" in optimizer.result.message
+
+
+def test_a_large_batch_does_not_look_like_a_stall():
+    optimizer, medians = mj.Optimizer(BOUNDS), []
+    for _ in range(4):
+        points = optimizer.ask(150)
+        optimizer.tell(points, bowl(points))
+        medians.append(np.median(bowl(points)))
+    assert max(medians[2:]) < 0.1 * medians[0]

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -112,3 +114,39 @@ def test_errors_can_be_skipped_without_workers(tmp_path):
 def test_settings_that_cannot_work_are_refused(settings):
     with pytest.raises(ValueError, match="workers"):
         mj.minimize(lambda x: x.sum(), BOUNDS, **settings)
+
+
+def test_a_time_limit_outlasts_a_hung_call_and_a_second_call_has_every_result(tmp_path):
+    release, calls = threading.Event(), []
+
+    def fun(x):
+        calls.append(x)
+        release.wait(120 if len(calls) == 1 else 0.02)
+        return float(x @ x)
+
+    with ThreadPoolExecutor(4) as executor:
+        settings = {
+            "jit": False,
+            "executor": executor,
+            "max_time": 0.3,
+            "algorithm": mj.CMAES(),
+            "checkpoint": tmp_path,
+        }
+        first, second = (mj.minimize(fun, BOUNDS, **settings) for _ in range(2))
+        release.set()
+    assert calls[0].tolist() not in first.trials[["x0", "x1"]].to_numpy().tolist()
+    assert first.trials.equals(second.trials.head(first.nfev))
+
+
+@pytest.mark.slow
+def test_workers_do_not_outlive_a_killed_run(tmp_path):
+    script = (
+        "import os, time, memejax as mj\n"
+        "def fun(x): print(os.getpid(), flush=True); time.sleep(100)\n"
+        "mj.minimize(fun, [(0, 1)], jit=False, workers=1, algorithm=mj.CMAES())"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert int(process.stdout.readline()) != process.pid
+        process.kill()
+        # The pipe closes only when the worker, which holds it too, has gone.
+        assert process.communicate(timeout=60)[0] == b""

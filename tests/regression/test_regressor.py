@@ -85,6 +85,27 @@ def test_thin_data():
         mj.SymbolicRegressor().fit(np.ones((2, 1025)), [1, 2])
 
 
+def test_few_or_repeated_rows_still_give_their_line():
+    x = np.arange(1.0, 6)[:, None]
+    assert fitted(x, 2.3 * x[:, 0] + 11 + 0.1 * np.sin(9 * x[:, 0])).score(x, 2.3 * x[:, 0] + 11) > 0.99
+    x = (uniform(0, 1) > 0.5) * 1.0
+    np.testing.assert_allclose(fitted(x, 3.7 * x[:, 0] + 1.3).predict([[0], [1]]), [1.3, 5])
+
+
+def test_pi_gives_way_to_the_size_limit_and_an_exponent_may_vary():
+    X = uniform(1, 2, 2)
+    assert fitted(X, 2 * np.pi * X[:, 0], max_size=3).formula() == f"{2 * np.pi}*x0"
+    assert fitted(X, X[:, 0] ** X[:, 1], functions=["add", "mul", "pow"]).formula() == "x0**x1"
+
+
+@pytest.mark.slow
+def test_a_loss_with_a_link():
+    X = uniform(0, 2)
+    counts = np.random.default_rng(0).poisson(np.exp(1 + X[:, 0])) * 1.0
+    model = fitted(X, counts, loss=lambda true, predicted: jnp.exp(predicted) - true * predicted)
+    np.testing.assert_allclose(model.predict(X), 1 + X[:, 0], atol=0.25)
+
+
 def test_names_are_plain_distinct_variables(tmp_path):
     names = [
         "x1",
@@ -173,6 +194,7 @@ def test_a_warm_start_keeps_what_was_found():
     model = fitted(X, y, warm_start=True)
     before = model.score(X, y)
     assert model.set_params(max_evals=1).fit(X, y).score(X, y) >= before - 1e-3 > 0.9
+    assert model.set_params(functions=["add", "mul"]).fit(X, y).sympy().is_polynomial()
 
 
 @pytest.mark.slow

@@ -26,7 +26,10 @@ SAME = {
     "an index, a column of text and a total": (
         ',flow rate,T,y,note\n0,1.5,300,-2.25,a\n1,0.125,1310,4e-3,"b, c"\n2,2,20.5,7,d\n,3.625,1630.5,4.754,Total\n'
     ),
-    "gaps": CLEAN + "?,1,1\n1,,1\n1,1,NA\n1,inf,1\nSource: us\n",
+    "a line break in a name": CLEAN.replace("flow rate", '"flow\nrate"'),
+    "a preamble that names the target": "Response,y,kind\nDate,today\nBy,us\n" + CLEAN,
+    "statistics": CLEAN.replace("\n", ",a\n") + "1,1,1,Mean\n2,2,2,SD\n3,3,3,Min\n4,4,4,Max\n",
+    "gaps": CLEAN + "?,1,1\n1,,1\n1,1,NA\n1,inf,1\nNA,NA,NA\nSource: us\n",
 }
 
 
@@ -46,9 +49,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
 def test_all_that_is_left_out_is_counted(tmp_path):
     assert read(tmp_path, CLEAN).notes == []
     text, gaps = read(tmp_path, SAME["gaps"]).notes
-    assert "1 row of text, from line 9" in text
-    assert "4 rows" in gaps
-    assert "1 in 'flow rate', 2 in 'T', 1 in 'y'" in gaps
+    assert "1 row of text, from line 10" in text
+    assert "5 rows" in gaps
+    assert "2 in 'flow rate', 3 in 'T', 2 in 'y'" in gaps
     totals, columns = read(tmp_path, SAME["an index, a column of text and a total"]).notes
     assert "1 row of totals" in totals
     assert "number 1, 'note'" in columns
@@ -65,6 +68,8 @@ def test_all_that_is_left_out_is_counted(tmp_path):
         ("x,x,y\n1,2,3\n", "columns 1, 2"),
         ("1,2\n3,4\n", "no column 'y'"),
         ("x,y\n", "no rows"),
+        ("x,y\n1,2\n3,4\n\ny,x\n10,5\n", "line 5 is a second header"),
+        ('n,x,y\n"a,1,2\nb,2,3\n"c,3,4\nd,4,5\n', "quote that opens on line 2"),
         ("", "empty"),
         ("x,y\n1,a\n2,b\n", "holds text such as 'a'"),
         ("x,y\na,1\n", "no column of numbers"),
