@@ -11,6 +11,7 @@ import time
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import sympy
 
@@ -56,6 +57,28 @@ def operon(X, y, seconds, seed, noisy):
     ).fit(X, y)
     text = model.get_model_string(model.model_, 40, [f"x{at}" for at in range(X.shape[1])])
     return sympy.sympify(text.replace("^", "**")), model.predict
+
+
+def pipe(X, y, seconds, seed, noisy):
+    """`minimize`'s default for programs, `Memetic(PIPE())`, on 64 rows with the scale and offset in closed form."""
+    # Columns are repeated up to one width, so that all laws share a compilation.
+    columns, space = (
+        np.arange(9) % X.shape[1],
+        mj.Programs(9, ["add", "sub", "mul", "div", "sqrt", "square", "exp", "log", "sin", "cos", "tanh"]),
+    )
+    with jax.enable_x64(True):
+        args = X[:64, columns], (y[:64] - y[:64].mean()) / y[:64].std()
+
+        def unexplained(program, X, y):
+            values = space.evaluate(program, X)
+            values -= values.mean()
+            residuals = y - values * (values @ y) / (values @ values)
+            return mj.Outcome(residuals @ residuals, residuals=residuals)
+
+        program = mj.minimize(unexplained, space, args=args, max_time=seconds, target=1e-22, seed=seed).x
+        slope, offset = np.polyfit(space.evaluate(program, args[0]), y[:64], 1)
+    names = {sympy.Symbol(f"x{at}"): sympy.Symbol(f"x{own}") for at, own in enumerate(columns)}
+    return slope * space.sympy(program).xreplace(names) + offset, None
 
 
 def size(expression):
@@ -151,7 +174,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", choices=["feynman", "strogatz", "engineering", "tables"])
     parser.add_argument("folder", nargs="?", help="holds feynman/, strogatz/ and tables/")
-    parser.add_argument("--methods", nargs="+", choices=["memejax", "operon"], default=["memejax", "operon"])
+    parser.add_argument("--methods", nargs="+", choices=["memejax", "operon", "pipe"], default=["memejax", "operon"])
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--noise", type=float, default=0, help="as a share of the root mean square of the target")
     parser.add_argument("--every", type=int, default=1, help="take every so many laws")
@@ -162,7 +185,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore", RuntimeWarning)
     describe_machine()
-    methods = {name: {"memejax": ours, "operon": operon}[name] for name in options.methods}
+    methods = {name: {"memejax": ours, "operon": operon, "pipe": pipe}[name] for name in options.methods}
     (on_tables if options.set == "tables" else on_laws)(options, methods)
 
 

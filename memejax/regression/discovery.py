@@ -15,7 +15,7 @@ from memejax.regression.fitter import Fitter
 from memejax.regression.formula import Sum
 from memejax.regression.front import final_front
 from memejax.regression.model import Model
-from memejax.regression.search import Limits, Search
+from memejax.regression.search import Allowance, Search
 from memejax.regression.vocabulary import Vocabulary
 from memejax.storage.checkpoint import RunFolder
 from memejax.storage.digest import digest
@@ -28,7 +28,7 @@ _BUDGET, _PATIENCE = 400_000, 80_000
 _RESERVE, _RESERVE_PER_ROW = 0.2, 5e-7
 
 
-def _run(search: Search, limits: Limits, known: Sequence[Sum], watch: Any, folder: RunFolder | None) -> None:
+def _run(search: Search, limits: Allowance, known: Sequence[Sum], watch: Any, folder: RunFolder | None) -> None:
     saved = None if folder is None else next(folder.snapshots(), None)
     if saved is None:
         search.offer([own for own in known if search.vocabulary.allows(own)])
@@ -83,7 +83,7 @@ def discover(
     seconds = math.inf if max_time is None else max_time - (time.perf_counter() - started)
     seconds = max(seconds - _RESERVE - _RESERVE_PER_ROW * len(y) - 0.005 * data.tiles, (max_time or 0) / 3)
     unlimited = max_time is None and max_evals is None
-    limits = Limits(seconds, _BUDGET, _PATIENCE) if unlimited else Limits(seconds, max_evals or math.inf, math.inf)
+    limits = Allowance(seconds, _BUDGET, _PATIENCE) if unlimited else Allowance(seconds, max_evals or math.inf, math.inf)
     # The two cores are better spent on fits than on BLAS's threads. Most candidates overflow or are undefined.
     with contextlib.closing(Fitter(data, vocabulary, loss)) as fitter, threadpool_limits(1), np.errstate(all="ignore"):
         search = Search(data, vocabulary, fitter, max_size, int(rng.integers(2**63)))

@@ -37,7 +37,7 @@ _NOISY = 2e-5
 _PARENTS_PER_LIBRARY = 30
 
 
-class Limits(NamedTuple):
+class Allowance(NamedTuple):
     """`patience` is the evaluations without a better choice after which the search ends."""
 
     seconds: float
@@ -161,7 +161,7 @@ class Search:
             self._on_main += self.fitter.evaluations - before
         self._round += 1
 
-    def run(self, limits: Limits, watch: Callable[["Search"], Any], between_rounds: Callable[[], Any]) -> None:
+    def run(self, limits: Allowance, watch: Callable[["Search"], Any], between_rounds: Callable[[], Any]) -> None:
         def stop() -> bool:
             watch(self)
             spent, main = self.fitter.evaluations, self.main

@@ -9,6 +9,9 @@ import pandas as pd
 from memejax.tables.cells import TableError
 
 _SPACING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u2009\u202f](?=\d{3})|^'")
+# A true minus, and the wide digits and signs of East Asian keyboards.
+_SIGNS = {0x2212: "-"} | {0xFEE0 + ord(sign): sign for sign in "0123456789+-.,"}
+_ACCOUNTS = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _MISSING = frozenset(("", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", "nan", "null", "none", "missing"))
 
 
@@ -25,7 +28,9 @@ def _readings(cell: Any) -> tuple[float, float, bool]:
     if not isinstance(cell, str):
         is_number = isinstance(cell, int | float) and not isinstance(cell, bool)
         return (cell, cell, cell == cell) if is_number else (np.nan, np.nan, not pd.isna(cell))
-    text = _SPACING.sub("", cell.strip().replace("\u2212", "-"))
+    text = _SPACING.sub("", cell.strip().translate(_SIGNS))
+    if negative := _ACCOUNTS.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     point = float(text.replace(",", "")) if _POINT.fullmatch(text) else np.nan
     comma = float(text.replace(".", "").replace(",", ".")) if _COMMA.fullmatch(text) else np.nan
     return point, comma, text.casefold() not in _MISSING

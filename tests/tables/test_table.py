@@ -29,6 +29,7 @@ SAME = {
     "a line break in a name": CLEAN.replace("flow rate", '"flow\nrate"'),
     "a preamble that names the target": "Response,y,kind\nDate,today\nBy,us\n" + CLEAN,
     "statistics": CLEAN.replace("\n", ",a\n") + "1,1,1,Mean\n2,2,2,SD\n3,3,3,Min\n4,4,4,Max\n",
+    "an accountant's minus, and wide digits": CLEAN.replace("-2.25", "(2.25)").replace("300", "\uff13\uff10\uff10"),
     "gaps": CLEAN + "?,1,1\n1,,1\n1,1,NA\n1,inf,1\nNA,NA,NA\nSource: us\n",
 }
 
