@@ -125,9 +125,22 @@ def _lanes(problem: Problem, program: _Program, state: State) -> dict[int, int]:
     return {number: rows(jax.eval_shape(tick.ask, state, key).points) for number, (tick, _) in program.ticks.items()}
 
 
-@jax.jit
 def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
     """The next points to evaluate, and the state to pass to `tell`. No lane is live once the state is done."""
+    query, changes = _ask_for_changes(algorithm, problem, state)
+    leaves, structure = jax.tree.flatten(state)
+    return query, jax.tree.unflatten(structure, [changes.get(index, leaf) for index, leaf in enumerate(leaves)])
+
+
+@jax.jit
+def _ask_for_changes(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, dict[int, Array]]:
+    """Asking leaves most of a state alone, and a call from Python pays for each array that it returns."""
+    query, after = _ask(algorithm, problem, state)
+    pairs = enumerate(zip(jax.tree.leaves(state), jax.tree.leaves(after), strict=True))
+    return query, {index: new for index, (old, new) in pairs if new is not old}
+
+
+def _ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
     program = _flatten(algorithm, problem)
     moves = np.array(list(program.moves), np.int32)
     state = lax.while_loop(
@@ -215,8 +228,16 @@ def tell_out_of_turn(
 
 
 @jax.jit
-def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, got: Evaluation) -> State:
-    got = got.replace(outcome=jax.vmap(standardise)(got.outcome))
+def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, results: Any) -> State:
+    got = (
+        results
+        if isinstance(results, Evaluation)
+        else Evaluation(results if isinstance(results, Outcome) else Outcome(results))
+    )
+    value = jnp.asarray(got.outcome.value)
+    if value.shape != query.live.shape:
+        raise ValueError(f"tell needs one value for each of the {len(query.live)} rows, not shape {value.shape}")
+    got = got.replace(outcome=jax.vmap(standardise)(got.outcome.replace(value=value)))
     if problem.signature[0] != jax.tree.structure(got.outcome):
         raise ValueError(
             f"tell got outcomes unlike the problem's, which are {problem.outputs}; see Problem's `returns`"
@@ -239,10 +260,9 @@ def tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, res
         results: One value for each row of `query.x`, an `Outcome` of such rows, or what `evaluate` gave.
             Rows that are not live are ignored.
     """
-    if not isinstance(results, Evaluation):
-        results = Evaluation(results if isinstance(results, Outcome) else Outcome(results))
-    require_numbers("values", results.outcome.value)
-    value = jnp.asarray(results.outcome.value)
-    if value.shape != query.live.shape:
-        raise ValueError(f"tell needs one value for each of the {len(query.live)} rows, not shape {value.shape}")
-    return _tell(algorithm, problem, state, query, results.replace(outcome=results.outcome.replace(value=value)))
+    if not isinstance(results, jax.Array | np.ndarray):
+        outcome = results.outcome if isinstance(results, Evaluation) else results
+        value = outcome.value if isinstance(outcome, Outcome) else outcome
+        require_numbers("values", value)
+        results = jnp.asarray(value) if value is results else results
+    return _tell(algorithm, problem, state, query, results)

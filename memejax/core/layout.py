@@ -61,6 +61,12 @@ class Layout(NamedTuple):
     def sorts(self) -> np.ndarray:
         return np.frombuffer(b"".join(part.sorts for part in self.parts), np.uint8)
 
+    @property
+    def is_vector(self) -> bool:
+        """A point is its own flat values. It is the usual case, and loops in Python take a short cut for it."""
+        only = self.parts[0]
+        return len(only.shape) == 1 and not only.whole and only.structure is None and self.structure.num_nodes == 1
+
     def numbered(self) -> Any:
         """A point that holds each variable's index in the flat vector."""
         return self.structure.unflatten(
@@ -69,6 +75,8 @@ class Layout(NamedTuple):
 
     def unravel(self, values: Any) -> Any:
         """Points from flat values on the last axis. An option that is not a number stays an index."""
+        if self.is_vector:
+            return values
         leaves = []
         for part, start in self._spans():
             leaf = values if len(self.parts) == 1 else values[..., start : start + part.size]
@@ -81,9 +89,7 @@ class Layout(NamedTuple):
 
     def to_python(self, values: np.ndarray) -> Any:
         """One point as NumPy arrays of its own, Python numbers, and the options themselves."""
-        only = self.parts[0]
-        # The usual case, which a cheap objective's loop would feel.
-        if only.shape == values.shape and not only.whole and only.structure is None and self.structure.num_nodes == 1:
+        if self.is_vector:
             return values.copy()
         leaves = []
         for part, start in self._spans():
@@ -98,6 +104,8 @@ class Layout(NamedTuple):
 
     def ravel(self, point: Any) -> Any:
         """The flat values of a point that the user gave as `x0`."""
+        if self.is_vector and isinstance(point, np.ndarray) and point.shape == self.parts[0].shape:
+            return point.astype(float)
         try:
             leaves = self.structure.flatten_up_to(point)
         except ValueError as error:

@@ -1,6 +1,8 @@
 """Frozen dataclasses that are pytrees, and the few tree operations that the library repeats."""
 
 import dataclasses
+import operator
+from collections.abc import Callable
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
@@ -13,6 +15,13 @@ Tree = TypeVar("Tree")
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     """Mark a field that shapes the compiled code. It must be hashable, and a new value compiles anew."""
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
+
+
+def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
+    """Of some attributes as a tuple, which `attrgetter` gives only for two or more."""
+    if len(names) > 1:
+        return operator.attrgetter(*names)
+    return (lambda node: (getattr(node, names[0]),)) if names else lambda node: ()
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
@@ -29,9 +38,10 @@ class Struct:
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
 
-        def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
-            values = vars(node)
-            return [values[name] for name in traced], tuple([values[name] for name in fixed])
+        names, children_of, statics_of = traced + fixed, _getter(traced), _getter(fixed)
+
+        def flatten(node: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+            return children_of(node), statics_of(node)
 
         def flatten_with_keys(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
             children, statics = flatten(node)
@@ -39,7 +49,7 @@ class Struct:
 
         def unflatten(statics: tuple[Any, ...], children: Any) -> Any:
             node = object.__new__(cls)
-            vars(node).update(zip(traced + fixed, (*children, *statics), strict=True))
+            node.__dict__.update(zip(names, (*children, *statics)))  # noqa: B905 (every call of a jitted function pays)
             return node
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)

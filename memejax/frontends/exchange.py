@@ -22,7 +22,7 @@ from memejax.core.driver import State
 from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
 from memejax.core.problem import Evaluation, Problem
-from memejax.frontends.runner import Milestone, Watched
+from memejax.frontends.runner import Milestone, Stretch, Watched
 from memejax.frontends.trials import Trials, has_failed, violation
 from memejax.storage.journal import Trial
 
@@ -77,11 +77,13 @@ class Exchange:
         self._known: dict[bytes, Trial] = {}
         self._answers: collections.Counter[bytes] = collections.Counter()
         self._samples: list[Trial] = []
+        self._rows: list[tuple[float, int, Milestone]] = []
         self._shape(Outcome(0.0))
 
     def _shape(self, example: Outcome) -> None:
         with float64():
             self.problem = self._build(returns=example)
+        self.domain, self._outputs = jax.device_get(self.problem.domain), self.problem.outputs
 
     def begin(self, algorithm: Algorithm, key: Any) -> None:
         """Start a search that knows of all trials so far."""
@@ -89,6 +91,8 @@ class Exchange:
         with float64():
             self._load(algorithm, driver.init(Watched(algorithm, self.problem), self.problem, key))
         self._guests = list(self.trials.kept)
+        # The rows so far may be of another algorithm, or of outcomes without constraints.
+        self._rows = [(best, count, self.milestone) for best, count, _ in self._rows]
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
         with float64():
@@ -112,7 +116,7 @@ class Exchange:
             rows = (getattr(trial.details, name) if trial and not has_failed(trial) else blank for trial in results)
             return None if shape is None else np.array(list(rows))
 
-        outputs = self.problem.outputs
+        outputs = self._outputs
         values = np.array([np.nan if trial is None else trial.value for trial in results])
         outcome = Outcome(values, column("constraints", outputs.constraints), column("residuals", outputs.residuals))
         return np.array([trial is not None for trial in results]), Evaluation(outcome)
@@ -134,7 +138,7 @@ class Exchange:
 
     def _ask(self) -> tuple[Query, dict[int, np.ndarray]]:
         query, self._state = ask(self._watched, self.problem, self._state)
-        live, values, answer = jax.device_get((query.live, query.values, query.answer))
+        live, values, answer = map(np.asarray, (query.live, query.values, query.answer))
         lanes = {lane: values[lane] for lane in live.nonzero()[0].tolist()}
         self._queue.extend((values, bool(answer)) for values in lanes.values())
         return query, lanes
@@ -143,7 +147,7 @@ class Exchange:
         for start in range(0, len(self._guests), _GUESTS_AT_ONCE):
             self._state = self._observed(self._guests[start : start + _GUESTS_AT_ONCE])
         self._guests, (query, lanes) = [], self._ask()
-        self.milestone = jax.device_get(self._state.search.milestone)
+        self.milestone = jax.tree.map(np.asarray, self._state.search.milestone)
         self._results: list[Trial | None] = [None] * len(query.live)
         self._wanted: dict[bytes, list[int]] = {}
         if self._steady:
@@ -202,12 +206,10 @@ class Exchange:
         """The point that is out and that these values are, perhaps after rounding; or else their own key."""
         if key_of(values) in self.pending or not self.pending:
             return key_of(values)
-        keys, domain = list(self.pending), jax.device_get(self.problem.domain)
+        keys, domain = list(self.pending), self.domain
         out = np.frombuffer(b"".join(keys)).reshape(len(keys), -1)
-        scales = np.where(domain.log, np.abs(out), 1) * np.asarray(domain.unit) * _ROUNDING
-        rounds = (
-            np.asarray(domain.low_value < domain.high_value) & ~np.asarray(domain.discrete) & (not domain.structures)
-        )
+        scales = np.where(domain.log, np.abs(out), 1) * domain.unit * _ROUNDING
+        rounds = (domain.low_value < domain.high_value) & ~domain.discrete & (not domain.structures)
         misses = np.where(rounds, np.abs(out - values) / scales, 2 * (out != values)).max(axis=1)
         return keys[misses.argmin()] if misses.min() <= 1 else key_of(values)
 
@@ -233,11 +235,27 @@ class Exchange:
         else:
             self._guests.append(trial)
         self.trials.add(trial, is_new)
+        self._note()
         example = self.trials.example
         reshapes = unshaped and example is not None and len(jax.tree.leaves(example)) > 1
         if reshapes and example is not None:
             self._shape(example)
         return reshapes
+
+    def _note(self) -> None:
+        best = self.problem.sign * math.inf if self.best is None else self.best.value
+        self._rows.append((best, self.trials.count, self.milestone))
+
+    def news(self, even_if_none: bool = False) -> Stretch:
+        """A row of history for each result since the last call."""
+        if even_if_none and not self._rows:
+            self._note()
+        (best, counts, milestones), self._rows = zip(*self._rows, strict=True), []
+        return Stretch(np.array(best), np.array(counts), jax.tree.map(lambda *leaves: np.array(leaves), *milestones))
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._rows)
 
     def _challenge(self, trial: Trial, key: bytes) -> None:
         def standing(trial: Trial) -> tuple[float, ...]:

@@ -6,7 +6,6 @@ import time
 from concurrent import futures
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from memejax.core.algorithm import Algorithm
@@ -26,12 +25,6 @@ class _Job(NamedTuple):
 
 def _timeout(end: float) -> float | None:
     return None if end == math.inf else max(end - time.perf_counter(), 0)
-
-
-def stretch_of(exchange: Exchange) -> Stretch:
-    """One row of history, for the result that has just come."""
-    best = exchange.problem.sign * math.inf if exchange.best is None else exchange.best.value
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], Stretch(best, exchange.trials.count, exchange.milestone))
 
 
 class ExchangeRunner(Runner):
@@ -114,11 +107,11 @@ class ExchangeRunner(Runner):
                 self.seconds = time.perf_counter() - origin
         if reshaped:
             raise Reshaped
-        return stretch_of(self._exchange)
+        return self._exchange.news(even_if_none=True)
 
     def finish(self, wait: bool) -> Stretch | None:
         """Past a time limit it waits twice as long as any evaluation has taken, and then gives the rest up."""
-        trials, count, errors = self.trials, self.trials.count, []
+        trials, errors = self.trials, []
         while (
             trials.upcoming is not None
             and trials.count < self._budget
@@ -137,7 +130,7 @@ class ExchangeRunner(Runner):
         self._running = {}
         if errors:
             raise errors[0]
-        return stretch_of(self._exchange) if trials.count > count else None
+        return self._exchange.news() if self._exchange.has_news else None
 
     @property
     def done(self) -> bool:

@@ -12,7 +12,6 @@ from memejax.core.checks import require_instance, require_size
 from memejax.core.outcome import Outcome
 from memejax.frontends.defaults import costly_algorithm
 from memejax.frontends.exchange import Exchange
-from memejax.frontends.exchange_runner import stretch_of
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.opening import open_run
 from memejax.frontends.result import Result
@@ -120,9 +119,8 @@ class Optimizer:
 
     def _require_inside(self, values: np.ndarray) -> None:
         problem = self._exchange.problem
-        low, high, whole = map(
-            np.asarray, (problem.domain.low_value, problem.domain.high_value, problem.domain.discrete)
-        )
+        domain = self._exchange.domain
+        low, high, whole = domain.low_value, domain.high_value, domain.discrete
         wrong = ~((low <= values) & (values <= high)) | (whole & (values != np.round(values)))
         if wrong.any():
             at = int(wrong.argmax())
@@ -132,11 +130,12 @@ class Optimizer:
     def _enter(self, trial: Trial, is_new: bool = True) -> None:
         if self._exchange.enter(trial, is_new):
             self._exchange.begin(self._algorithm, self._key)
-        self._logbook.add(stretch_of(self._exchange))
 
     @property
     def result(self) -> Result:
         """The best point so far, the history, and the `trials`."""
+        if self._exchange.has_news:
+            self._logbook.add(self._exchange.news())
         message = f"{self._trials.count:,} results are in, and {self._exchange.pending.total():,} are out"
         sign, (state, aux) = self._exchange.problem.sign, self._exchange.snapshot()
         return Result.of(state, aux, sign, self._algorithm, self._logbook, self._trials, message)

@@ -122,7 +122,7 @@ class PythonRunner(Runner):
 
     def _load(self, watched: Watched, state: State) -> None:
         """Pack a new search and ask for its first points, off the clock."""
-        shapes = ask.eval_shape(watched, self.problem, state)[0]
+        shapes = jax.eval_shape(ask, watched, self.problem, state)[0]
         unasked = jax.tree.map(lambda leaf: np.full(leaf.shape, -1).astype(leaf.dtype), shapes)
         self._packing = Packing.of((state, unasked))
         self._settings, structure = jax.tree.flatten(jax.device_put(watched))

@@ -83,7 +83,9 @@ def discover(
     seconds = math.inf if max_time is None else max_time - (time.perf_counter() - started)
     seconds = max(seconds - _RESERVE - _RESERVE_PER_ROW * len(y) - 0.005 * data.tiles, (max_time or 0) / 3)
     unlimited = max_time is None and max_evals is None
-    limits = Allowance(seconds, _BUDGET, _PATIENCE) if unlimited else Allowance(seconds, max_evals or math.inf, math.inf)
+    limits = (
+        Allowance(seconds, _BUDGET, _PATIENCE) if unlimited else Allowance(seconds, max_evals or math.inf, math.inf)
+    )
     # The two cores are better spent on fits than on BLAS's threads. Most candidates overflow or are undefined.
     with contextlib.closing(Fitter(data, vocabulary, loss)) as fitter, threadpool_limits(1), np.errstate(all="ignore"):
         search = Search(data, vocabulary, fitter, max_size, int(rng.integers(2**63)))
