@@ -69,3 +69,12 @@ def test_the_spirals_regions_follow_the_network():
     x = {"units": np.zeros((1, 3)), "alive": np.zeros(1), "output": np.array([0, 1.0, 0, 0])}
     shown = mj.plot.spirals(x, Figure().add_subplot()).images[0].get_array()
     assert shown[:, 125:].all() and not shown[:, :125].any()
+
+
+def test_models_stacks_the_weights():
+    weights = {"first": np.array([0.8, 0.8, 0.2, 0.2]), "second": np.array([0.2, 0.2, 0.8, 0.8])}
+    axes = mj.plot.models(history({"model_weights": weights}), Figure().add_subplot())
+    first = axes.collections[0].get_paths()[0]
+    assert first.contains_points([(15, 0.75), (15, 0.85), (35, 0.15), (35, 0.25)]).tolist() == [True, False] * 2
+    with pytest.raises(ValueError, match="no surrogates"):
+        mj.plot.models(history({}))

@@ -18,7 +18,7 @@ from memejax.memetic.algorithm import Memetic
 from memejax.memetic.memes import Coordinate
 from memejax.memetic.memes.pool import descent_for
 from memejax.memetic.selectors import Roulette
-from memejax.programs.pipe import PIPE
+from memejax.programs.pipe import PIPE, is_one_program
 
 # Groups are padded to the widest in their class, so that there are few kinds and none is padded very much.
 _WIDTH_CLASSES = (2, 16, 128, 1024, 8192, 65536)
@@ -85,7 +85,7 @@ def sort_into_kinds(
 def _suited(task: Task, role: str) -> Algorithm:
     domain = task.domain
     if domain.structures and not task.noisy:
-        return Restarts(Memetic(GA() if domain.has_numbers or len(domain.structures) > 1 else PIPE()))
+        return Restarts(Memetic(PIPE() if is_one_program(domain) else GA()))
     if domain.structures or domain.has_unordered or not domain.has_real:
         return Restarts(GA())
     if task.noisy:

@@ -17,7 +17,7 @@ from memejax.memetic.algorithm import Memetic
 from memejax.memetic.memes import Coordinate, LevenbergMarquardt
 from memejax.memetic.memes.pool import MOST_FOR_JACOBIAN, descent_for
 from memejax.memetic.selectors import Roulette
-from memejax.programs.pipe import PIPE
+from memejax.programs.pipe import PIPE, is_one_program
 from memejax.surrogates.assisted import SurrogateAssisted
 
 # Above this dimension a dense matrix costs more time than it saves evaluations.
@@ -69,8 +69,11 @@ def default_algorithm(task: Task, budget: int, in_python: bool = False) -> Algor
     size = task.domain.size
     diagonal = size > _DENSE_CMAES
     if task.domain.structures:
-        alone = len(task.domain.structures) == 1 and not task.domain.has_numbers
-        return GA() if task.noisy else Restarts(Memetic(PIPE(patience=3000) if alone else GA()), "same")
+        return (
+            GA()
+            if task.noisy
+            else Restarts(Memetic(PIPE(patience=3000) if is_one_program(task.domain) else GA()), "same")
+        )
     if task.noisy:
         population = 2 ** min(max(round(math.log2(budget) / 2), 3), 10)
         return GA(population) if task.domain.has_unordered else CMAES(population, diagonal=diagonal)

@@ -1,7 +1,7 @@
 """Probabilistic incremental program evolution."""
 
 import math
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,6 +9,7 @@ from jax import Array
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, Population, Task
 from memejax.core.checks import require_range, require_size
+from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
@@ -172,8 +173,12 @@ class PIPE(Algorithm):
         return 1
 
 
+def is_one_program(domain: Domain) -> bool:
+    """Whether PIPE can search it."""
+    return len(domain.structures) == 1 and not domain.has_numbers and isinstance(domain.structures[0][1], Programs)
+
+
 def _space_of(task: Task) -> Programs:
-    structures = [structure for _, structure in task.domain.structures]
-    if len(structures) != 1 or task.domain.has_numbers or not isinstance(structures[0], Programs):
+    if not is_one_program(task.domain):
         raise ValueError("PIPE searches one mj.Programs, which may have several outputs. mj.GA takes any other space")
-    return structures[0]
+    return cast(Programs, task.domain.structures[0][1])

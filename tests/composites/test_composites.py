@@ -96,3 +96,13 @@ def test_a_portfolio_gives_the_trailing_member_its_share(leader):
     _, history = after(mj.Portfolio(members, [0.25, 0.125]), 360)
     turns = np.bincount(history.details["member"])
     assert turns[1 - leader] / turns[leader] == pytest.approx([0.125, 0.25][leader], rel=0.1)
+
+
+def test_a_leader_that_no_longer_gains_goes_back_to_its_share():
+    problem, shares = mj.Problem(lambda x: 0 * x[0], [(-5, 5)] * 2), []
+    for patience in (np.inf, 100.0):
+        algorithm = mj.Portfolio([mj.Hopping(), mj.Hopping()], (0.1, 1.0), patience=patience)
+        shares.append(
+            np.mean(mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 2000)[1].details["member"] == 0)
+        )
+    np.testing.assert_allclose(shares, [0.5, 1 / 11], atol=0.02)

@@ -54,3 +54,12 @@ def test_it_solves_rotated_rastrigin():
     algorithm, problem = mj.GrowingCMAES(), mj.Problem(rastrigin, [(-5, 5)] * 8)
     state, _ = mj.run(algorithm, problem, mj.init(algorithm, problem, 0, max_evals=200_000, target=1e-6), 2000)
     assert state.best.value <= 1e-6
+
+
+def test_joined_batches_ask_for_exactly_each_generations_population():
+    problem = mj.Problem(lambda x: 0 * x[0], [(-5, 5)] * 2)
+    algorithm = mj.GrowingCMAES(4, max_batches=10, batches_at_once=4, first_growth=3)
+    _, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 70)
+    sizes = np.asarray(history.details["population_size"])
+    assert np.unique(sizes).tolist() == [4, 12, 24, 40]
+    np.testing.assert_array_equal(np.diff(np.asarray(history.evaluations)), sizes[:-1])

@@ -172,6 +172,7 @@ def loss(space, X, symbols, constants):
     return jnp.mean(space.evaluate(mj.Program(symbols, constants, space), X) ** 2)
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator's chunks are larger than this batch")
 @pytest.mark.parametrize("differentiate", [lambda function, _: function, jax.grad], ids=["values", "gradients"])
 def test_memory_does_not_grow_with_programs_times_nodes_times_rows(differentiate):
     space = mj.Programs(2, ["add", "mul"], max_nodes=64)
@@ -204,7 +205,7 @@ error = lambda program: ((space.evaluate(program, X) - X[:, 0] * X[:, 1]) ** 2).
 result = mj.minimize(error, space, algorithm=mj.PIPE(128), target=1e-9)
 assert result.success
 """
-    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ)
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})
 
 
 def quickly(name, rows):
