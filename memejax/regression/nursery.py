@@ -21,15 +21,15 @@ _MAIN_TILES = 8
 # The loss that counts as exact, as a share of the variance.
 _EXACT = 1e-21
 _TOLERANCE, _STEPS = 3e-3, 40
-# What a unit of cost must earn in log likelihood, and at the least in the logarithm of the loss.
-_PRICE, _LEAST_PRICE = 3.2, 0.002
+# What a unit of cost must earn in log likelihood, more beyond 300 rows; and at the least in the logarithm of the loss.
+_PRICE, _LEAST_PRICE = 2.2, 0.002
 # Fewer rows than this could pay for no formula at all, so their price is lower.
 _FEW_ROWS = 12
 
 
 def merit(loss: float, baseline: float, rows: float, fit: Fit) -> float:
     """Lower is better: a description length, in which a formula pays for its cost with what it explains."""
-    spare, price = max(rows - fit.free, 0) / 2, _PRICE * min(rows / _FEW_ROWS, 1)
+    spare, price = max(rows - fit.free, 0) / 2, max(_PRICE, math.log(rows / 30)) * min(rows / _FEW_ROWS, 1)
     return spare * math.log(loss / baseline) + fit.cost * max(price, _LEAST_PRICE * rows / 2)
 
 
