@@ -24,7 +24,17 @@ ALGORITHMS = {
     "Memetic(CMAES)": lambda: mj.Memetic(mj.CMAES(), [mj.memes.Coordinate()], learning="baldwinian"),
     "Islands(Memetic(DE))": lambda: mj.Islands(mj.Memetic(mj.DE(), [mj.memes.QuasiNewton()]), count=2),
 }
-SLOW = ("Memetic", "Memetic(CMAES)", "Islands(Memetic(DE))", "Cooperative", "Restarts", "sep-CMA")
+SLOW = (
+    "Memetic",
+    "Memetic(CMAES)",
+    "Islands(Memetic(DE))",
+    "Cooperative",
+    "Restarts",
+    "sep-CMA",
+    "Islands",
+    "GrowingCMAES",
+    "ES",
+)
 every_algorithm = pytest.mark.parametrize(
     "build",
     [pytest.param(build, id=name, marks=[pytest.mark.slow] * (name in SLOW)) for name, build in ALGORITHMS.items()],

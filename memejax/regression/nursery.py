@@ -21,8 +21,8 @@ _MAIN_TILES = 8
 # The loss that counts as exact, as a share of the variance.
 _EXACT = 1e-21
 _TOLERANCE, _STEPS = 3e-3, 40
-# What a unit of cost must earn in log likelihood, more beyond 300 rows; and at the least in the logarithm of the loss.
-_PRICE, _LEAST_PRICE = 2.2, 0.002
+# What a unit of cost must earn in log likelihood, more on large tables; and at the least in the logarithm of the loss.
+_PRICE, _LEAST_PRICE = 3.2, 0.002
 # Fewer rows than this could pay for no formula at all, so their price is lower.
 _FEW_ROWS = 12
 

@@ -79,6 +79,7 @@ def test_a_finite_space_is_handed_out_once_and_its_trials_can_be_told_again():
     assert second.ask(1) == []
 
 
+@pytest.mark.slow
 def test_it_goes_on_from_its_folder_as_if_it_had_never_stopped(tmp_path):
     def history(reopen):
         optimizer, out = mj.Optimizer(BOUNDS, checkpoint=tmp_path / str(reopen)), np.empty((0, 2))
@@ -103,6 +104,7 @@ def test_points_may_come_back_rounded():
     assert "0 are out" in optimizer.result.message
 
 
+@pytest.mark.slow
 def test_a_large_batch_does_not_look_like_a_stall():
     optimizer, medians = mj.Optimizer(BOUNDS), []
     for _ in range(4):

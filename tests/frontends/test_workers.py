@@ -44,6 +44,7 @@ def assert_nothing_lost_or_repeated(result, folder, budget):
 
 
 @pytest.mark.parametrize("trouble", ["raise", "die"])
+@pytest.mark.slow
 def test_local_workers_survive_errors_and_deaths(tmp_path, trouble):
     result = mj.minimize(logged(tmp_path, trouble), BOUNDS, jit=False, workers=3, max_evals=50, on_error="skip")
     assert_nothing_lost_or_repeated(result, tmp_path, 50)
@@ -116,6 +117,7 @@ def test_settings_that_cannot_work_are_refused(settings):
         mj.minimize(lambda x: x.sum(), BOUNDS, **settings)
 
 
+@pytest.mark.slow
 def test_a_time_limit_outlasts_a_hung_call_and_a_second_call_has_every_result(tmp_path):
     release, calls = threading.Event(), []
 

@@ -65,6 +65,7 @@ def test_constants_keep_the_digits_that_cancel():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_choice_does_not_fit_noise(seed):
     X, noise = uniform(-1, 1, 2, seed=seed), np.random.default_rng(seed).normal(size=300)
     coefficient, rest = fitted(X, 5000 * X[:, 0] ** 2 + noise).sympy().as_coeff_Mul()
@@ -73,6 +74,7 @@ def test_the_choice_does_not_fit_noise(seed):
     assert fitted(X, 3 + noise).sympy().is_number
 
 
+@pytest.mark.slow
 def test_thin_data():
     X = uniform(1, 2, 30, rows=8)
     assert fitted(X[:, :2], np.full(8, 7.5)).predict(X[:3, :2]).tolist() == [7.5] * 3
@@ -92,6 +94,7 @@ def test_few_or_repeated_rows_still_give_their_line():
     np.testing.assert_allclose(fitted(x, 3.7 * x[:, 0] + 1.3).predict([[0], [1]]), [1.3, 5])
 
 
+@pytest.mark.slow
 def test_pi_gives_way_to_the_size_limit_and_an_exponent_may_vary():
     X = uniform(1, 2, 2)
     assert fitted(X, 2 * np.pi * X[:, 0], max_size=3).formula() == f"{2 * np.pi}*x0"
@@ -146,6 +149,7 @@ def test_weights_and_a_loss_of_ones_own_see_past_outliers():
     assert model.front_["loss"][model.index_] == pytest.approx(np.abs(model.predict(X) - y).mean())
 
 
+@pytest.mark.slow
 def test_only_the_chosen_functions_are_used(tmp_path):
     X, softplus = uniform(-3, 3, 2), mj.Primitive("softplus", 1, jax.nn.softplus)
     model = fitted(X, X[:, 1] * np.log1p(np.exp(X[:, 0])), functions=["add", "mul", softplus])
@@ -189,6 +193,7 @@ def test_a_model_is_the_same_from_its_seed_a_pickle_and_its_file(tmp_path):
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_what_was_found():
     X, y = rough()
     model = fitted(X, y, warm_start=True)
@@ -222,6 +227,7 @@ def test_ctrl_c_keeps_the_model_and_a_checkpoint_goes_on_to_the_unbroken_one(tmp
         model.fit(X, y + 1)
 
 
+@pytest.mark.slow
 def test_a_large_table_compiles_nothing_more_and_is_scored_on_every_row(compilations):
     fitted(*rough(), max_evals=1)
     compilations.clear()

@@ -40,6 +40,7 @@ def crashing_after(generations):
     return callback
 
 
+@pytest.mark.slow
 def test_a_jax_run_resumes_across_restarts_to_the_same_result(tmp_path):
     settings = {"args": (1.0,), "algorithm": mj.Restarts(mj.CMAES(), "bipop", 1), "max_evals": 3000}
     unbroken, starts = mj.minimize(bumpy, BOUNDS, **settings), []
@@ -116,7 +117,7 @@ def constrained(value):
         ({"algorithm": mj.CMAES()}, float, None),
         ({"algorithm": mj.CMAES(), "seed": 3}, constrained, 0),
         ({"algorithm": mj.CMAES(), "noisy": True}, float, None),
-        ({}, float, None),
+        pytest.param({}, float, None, marks=pytest.mark.slow),
     ],
     ids=["journal", "snapshots", "noisy", "surrogates"],
 )

@@ -43,6 +43,7 @@ def test_a_hundred_evaluations_are_enough_in_two_dimensions(fun, bounds, optimum
     np.testing.assert_allclose(result.x, optimum, rtol=2e-2, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_it_keeps_out_of_where_the_objective_fails():
     """The values lead straight into the failing region, and the best point is on its edge."""
     results = [run(lambda x: np.nan if x[0] < 2 else bowl(x), BOUNDS, 80, seed=seed) for seed in range(3)]
