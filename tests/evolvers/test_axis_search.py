@@ -18,7 +18,7 @@ def test_it_finds_the_best_of_many_optima_along_each_free_axis(x64):
     least = brute(lambda x: float(bumps(x[0])), [(-3, 3)], Ns=400, full_output=True)[1]
     bounds = [(-5, 5)] * 2 + [(1, 1)] + [(-5, 5)] * 2
     result = mj.minimize(objective, bounds, args=(0.0,), algorithm=mj.AxisSearch())
-    assert result.fun == pytest.approx(4 * least + bumps(1 + 2 / 3), abs=1e-5)
+    assert result.fun == pytest.approx(float(4 * least + bumps(1 + 2 / 3)), abs=1e-5)
     assert result.nfev == 8 + 4 * 8 * 32
 
 
