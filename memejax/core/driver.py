@@ -12,7 +12,7 @@ from memejax.core.algorithm import Algorithm
 from memejax.core.checks import is_traced, require_instance, require_range, require_size
 from memejax.core.count import UNLIMITED, Count
 from memejax.core.ledger import Best, Ledger
-from memejax.core.mesh import on_every_device, waits_for_host
+from memejax.core.mesh import on_every_device
 from memejax.core.plan import Loop, Needs, Plan, Reply, Request, Tick, Update, focus_on
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, repeat, rows
@@ -212,11 +212,6 @@ def continues(loop: Loop, state: State, passes: Array) -> Array:
 
 
 def _repeat(problem: Problem, loop: Loop, state: State) -> State:
-    # On a CPU a branch copies the state, where a loop works in place.
-    if loop.most == 1 and waits_for_host():
-        return lax.cond(
-            continues(loop, state, jnp.int32(0)), lambda own: _execute(problem, loop.body, own), lambda own: own, state
-        )
     return lax.while_loop(
         lambda carry: continues(loop, *carry),
         lambda carry: (_execute(problem, loop.body, carry[0]), carry[1] + 1),

@@ -60,11 +60,6 @@ def spread(mesh: Mesh | None, function: Callable[[Any, Any], Any], shared: Any, 
     return take(on_every_device(mesh, each(shared, padded)), slice(count))
 
 
-def waits_for_host() -> bool:
-    """Whether code that is traced now is for a GPU, where each test of a loop's condition is a round trip."""
-    return jax.default_backend() == "gpu" and jax.config.values["jax_default_device"] != host_device()
-
-
 @functools.cache
 def host_device() -> Any:
     """The CPU, unless JAX was told not to use it. Small steps that Python waits for are far quicker there."""

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.mesh import waits_for_host
 from memejax.programs.grammar import CONSTANT, EMPTY, Grammar
 from memejax.programs.program import Program
 
@@ -45,10 +44,7 @@ def grow(
     stack = jnp.pad(roots, ((0, grammar.stack_size - grammar.outputs), (0, 0)))
     blank = jnp.broadcast_to(jnp.array([[EMPTY], [0]], jnp.int32), (grammar.max_nodes, 2, programs))
     start: tuple[Array, ...] = jnp.int32(0), stack, jnp.full(programs, grammar.outputs, jnp.int32), blank
-    if waits_for_host():
-        nodes = lax.fori_loop(0, grammar.max_nodes, lambda _, carry: visit(carry), start, unroll=4)[-1]
-    else:
-        nodes = lax.while_loop(lambda carry: (carry[0] < grammar.max_nodes) & carry[2].any(), visit, start)[-1]
+    nodes = lax.while_loop(lambda carry: (carry[0] < grammar.max_nodes) & carry[2].any(), visit, start)[-1]
     return nodes[:, 0].T, nodes[:, 1].T
 
 
