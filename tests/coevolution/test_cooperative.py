@@ -93,6 +93,7 @@ def test_random_groups_change_and_always_cover_the_variables():
     assert len(drawn) > 3
 
 
+@pytest.mark.slow
 def test_the_code_does_not_grow_with_the_species_and_runs_under_vmap_and_islands():
     def lines(size):
         algorithm, problem = mj.Cooperative(mj.DE(), "each"), mj.Problem(mj.problems.sphere, mj.Box(-1, 1, shape=size))
@@ -108,6 +109,7 @@ def test_the_code_does_not_grow_with_the_species_and_runs_under_vmap_and_islands
     assert values(jax.random.split(jax.random.key(0), 2)).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_species_of_programs_bits_and_reals():
     programs, X = mj.Programs(1, ["add", "mul"], constants=None, max_depth=3), np.linspace(-1, 2, 9)[:, None]
 

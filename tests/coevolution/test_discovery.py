@@ -64,6 +64,7 @@ def test_constraints_link_variables_and_a_failure_is_not_taken_for_separability(
 
 
 @pytest.mark.parametrize("jit", [True, False])
+@pytest.mark.slow
 def test_minimize_discovers_within_the_budget_and_then_searches(jit, x64):
     seen = []
 

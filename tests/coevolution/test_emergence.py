@@ -25,6 +25,7 @@ def lives(capacity, sites, **settings):
     return np.asarray(history.details["alive"]).sum(axis=1), state, np.asarray(history.evaluations)
 
 
+@pytest.mark.slow
 def test_species_are_born_until_each_site_has_one_and_the_useless_die():
     counts, state, _ = lives(8, [5, 25, 45])
     assert counts[0] == 1

@@ -25,6 +25,7 @@ def test_the_signature_is_the_documented_one():
 
 
 @both_kinds
+@pytest.mark.slow
 def test_with_no_limit_it_stops_on_convergence(jit):
     result = mj.minimize(bowl, BOUNDS, jit=jit)
     assert result.success

@@ -14,6 +14,7 @@ def test_a_coded_function_is_near_zero_at_its_published_optimum(name, optimum):
     assert abs(bed.loss(bits)) < 0.01 < bed.loss(np.roll(bits, 1))
 
 
+@pytest.mark.slow
 def test_species_beat_the_same_ga_on_the_whole_string():
     bed = mj.problems.coded_function("rastrigin")
     ours, theirs = (mj.minimize(bed.loss, bed.space, algorithm=each, max_evals=60_000).fun for each in bed[2:])
