@@ -25,7 +25,7 @@ def digest(value: Any, within: tuple[int, ...] = ()) -> str:
         )
     if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         hasher.update(f"{value.dtype}{value.shape}".encode())
-        hasher.update(np.ravel(value).view(np.uint8))
+        hasher.update(np.ravel(value).view(np.uint8).data)
     elif isinstance(value, _PLAIN):
         hasher.update(f"{value!s}\0{isinstance(value, str)}".encode(errors="backslashreplace"))
     elif id(value) not in within and len(within) < _DEEPEST:

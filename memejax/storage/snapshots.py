@@ -68,7 +68,7 @@ def _numbered(folder: Path) -> list[Path]:
 
 
 def _checksum(index: Any, data: np.ndarray) -> int:
-    return zlib.crc32(data, zlib.crc32(json.dumps(index, sort_keys=True).encode()))
+    return zlib.crc32(data.data, zlib.crc32(json.dumps(index, sort_keys=True).encode()))
 
 
 def save(folder: str | os.PathLike, tree: Any) -> None:
