@@ -33,7 +33,8 @@ from memejax.memetic.algorithm import Memetic
 from memejax.programs import Primitive, Program, Programs
 from memejax.programs.pipe import PIPE
 from memejax.storage.checkpoint import Checkpoint
-from memejax.storage.snapshots import CheckpointError, load, save
+from memejax.storage.files import CheckpointError
+from memejax.storage.snapshots import load, save
 from memejax.surrogates.assisted import SurrogateAssisted
 
 __all__ = [

@@ -25,8 +25,9 @@ from memejax.core.driver import (
     open_tick,
 )
 from memejax.core.layout import Layout
+from memejax.core.missing import unmasked
 from memejax.core.objective import standardise
-from memejax.core.outcome import Outcome, require_numbers
+from memejax.core.outcome import Outcome, real_numbers
 from memejax.core.plan import Loop, Plan, Tick, Update
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, concatenate, repeat, rows, static, take
@@ -127,20 +128,30 @@ def _lanes(problem: Problem, program: _Program, state: State) -> dict[int, int]:
 
 def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
     """The next points to evaluate, and the state to pass to `tell`. No lane is live once the state is done."""
-    query, changes = _ask_for_changes(algorithm, problem, state)
+    return ask_through(_ask_for_changes, algorithm, problem, state)
+
+
+def ask_through(
+    jitted: Callable[..., Any], algorithm: Algorithm, problem: Problem, state: State
+) -> tuple[Query, State]:
+    """`ask`, by a jitted `ask_for_changes`."""
+    query, changes = jitted(algorithm, problem, state)
     leaves, structure = jax.tree.flatten(state)
     return query, jax.tree.unflatten(structure, [changes.get(index, leaf) for index, leaf in enumerate(leaves)])
 
 
-@jax.jit
-def _ask_for_changes(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, dict[int, Array]]:
+def ask_for_changes(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, dict[int, Array]]:
     """Asking leaves most of a state alone, and a call from Python pays for each array that it returns."""
-    query, after = _ask(algorithm, problem, state)
+    query, after = next_query(algorithm, problem, state)
     pairs = enumerate(zip(jax.tree.leaves(state), jax.tree.leaves(after), strict=True))
     return query, {index: new for index, (old, new) in pairs if new is not old}
 
 
-def _ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
+_ask_for_changes = jax.jit(ask_for_changes)
+
+
+def next_query(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
+    """`ask`, for use inside a jitted function."""
     program = _flatten(algorithm, problem)
     moves = np.array(list(program.moves), np.int32)
     state = lax.while_loop(
@@ -260,9 +271,8 @@ def tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, res
         results: One value for each row of `query.x`, an `Outcome` of such rows, or what `evaluate` gave.
             Rows that are not live are ignored.
     """
-    if not isinstance(results, jax.Array | np.ndarray):
-        outcome = results.outcome if isinstance(results, Evaluation) else results
-        value = outcome.value if isinstance(outcome, Outcome) else outcome
-        require_numbers("values", value)
-        results = jnp.asarray(value) if value is results else results
+    if isinstance(results, Outcome):
+        results = jax.tree.map(unmasked, results.replace(value=real_numbers("values", results.value)))
+    elif type(results) is not np.ndarray and not isinstance(results, jax.Array | Evaluation):
+        results = real_numbers("values", results)
     return _tell(algorithm, problem, state, query, results)

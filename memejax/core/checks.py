@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 
+from memejax.core.missing import unmasked
+
 
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
@@ -20,7 +22,7 @@ def require_size(name: str, value: Any, least: int = 1) -> None:
 
 def require_range(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> None:
     """A number in [low, high]. None stands for a default."""
-    if value is not None and not is_traced(value) and not low <= value <= high:
+    if value is not None and not is_traced(value) and not low <= unmasked(value) <= high:
         raise ValueError(f"{name} must lie in [{low:g}, {high:g}], not {value!r}")
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
+from memejax.core.bounds import require_bounds_held, whole_limit
 from memejax.core.checks import is_traced
-from memejax.core.layout import Columns, Layout, lay_out
+from memejax.core.layout import Columns, Layout
 from memejax.core.pytree import Struct, columns, static
 from memejax.core.structure import Structure
 
@@ -180,14 +181,11 @@ def _rows_like(domain: Domain, points: Array) -> Domain:
     return domain.replace(**{name: _like(vector, points) for name, vector in _vectors(domain).items()})
 
 
-def build_domain(space: Any, x0: Any) -> tuple[Layout, Domain, Any]:
-    """The layout and domain of a space in JAX's current precision, and the flat values of `x0`."""
-    layout, known = lay_out(space)
-    start = None if x0 is None else layout.ravel(x0)
+def build_domain(layout: Layout, known: Columns, start: Any) -> tuple[Domain, Any]:
+    """The domain of a space in JAX's current precision, and `start`, the flat values of `x0`, in it too."""
     dtype = np.dtype(jnp.result_type(float))
     traced = is_traced(known, start)
-    if not traced:
-        _check(layout, known, start, dtype)
+    require_bounds_held(layout, known, start, dtype)
     xp: Any = jnp if traced else np
     low, high, log, discrete, unordered = known
     structured = _structured(layout.structures, len(log))
@@ -212,8 +210,8 @@ def build_domain(space: Any, x0: Any) -> tuple[Layout, Domain, Any]:
         home_lower = xp.where(bounded, lower, xp.maximum(lower, centre / unit - 1))
         home_upper = xp.where(bounded, upper, xp.minimum(upper, centre / unit + 1))
         far_low, far_high = (xp.where(log, xp.exp(end * unit), end * unit) for end in (lower, upper))
-        low = xp.where(bounded, low, xp.maximum(low, xp.where(discrete, -_whole_limit(dtype), far_low)))
-        high = xp.where(bounded, high, xp.minimum(high, xp.where(discrete, _whole_limit(dtype), far_high)))
+        low = xp.where(bounded, low, xp.maximum(low, xp.where(discrete, -whole_limit(dtype), far_low)))
+        high = xp.where(bounded, high, xp.minimum(high, xp.where(discrete, whole_limit(dtype), far_high)))
     floats = {"lower": lower, "upper": upper, "home_lower": home_lower, "home_upper": home_upper, "unit": unit}
     floats |= {"low_value": low, "high_value": high}
     domain = Domain(
@@ -225,12 +223,7 @@ def build_domain(space: Any, x0: Any) -> tuple[Layout, Domain, Any]:
         has_log=bool(log.any()),
         structures=layout.structures,
     )
-    return layout, domain, None if start is None else anchor.astype(dtype)
-
-
-def _whole_limit(dtype: np.dtype) -> float:
-    """The largest whole number that survives the trip through a coordinate."""
-    return 0.25 / float(np.finfo(dtype).eps)
+    return domain, None if start is None else anchor.astype(dtype)
 
 
 def _round_inward(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -240,35 +233,3 @@ def _round_inward(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> tuple[n
     inner_high = np.where(near_high > high, np.nextafter(near_high, dtype.type(-np.inf)), near_high)
     fits = inner_low <= inner_high
     return np.where(fits, inner_low, near_low).astype(float), np.where(fits, inner_high, near_low).astype(float)
-
-
-def _check(layout: Layout, known: Columns, start: np.ndarray | None, dtype: np.dtype) -> None:
-    low, high, log, discrete, _ = known
-    limit = _whole_limit(dtype)
-    too_large = [np.isfinite(end) & (np.abs(end) > limit) for end in (low, high)]
-    with np.errstate(all="ignore"):
-        faults = [
-            (np.isnan(low) | np.isnan(high), "a bound is NaN"),
-            (low > high, "the low bound is above the high one"),
-            (np.isinf(low) & (low == high), "no finite value lies between them"),
-            (log & (low <= 0), "a log scale needs positive bounds"),
-            (discrete & (np.ceil(low) > np.floor(high)), "no whole number lies between them"),
-            (discrete & (too_large[0] | too_large[1]), f"{dtype} holds whole numbers only up to {limit:.0f}"),
-        ]
-        if start is None:
-            endless = ~(high - low < np.finfo(dtype).max / 4) & ~_structured(layout.structures, len(log))
-            faults.append((endless, f"a range that is infinite in {dtype} needs an x0"))
-        else:
-            # A float32 x0 on a bound may have been rounded across it.
-            single = np.float32
-            on_bound = (start == start.astype(single)) & (
-                (start == low.astype(single)) | (start == high.astype(single))
-            )
-            inside = np.isfinite(start.astype(dtype)) & (((start >= low) & (start <= high)) | on_bound)
-            faults.append((~inside, "x0 is {start:g}, which is outside them"))
-            faults.append((discrete & (start != np.round(start)), "x0 is {start:g}, which is not a whole number"))
-    for mask, reason in faults:
-        if mask.any():
-            at = int(mask.argmax())
-            reason = reason.format(start=None if start is None else start[at])
-            raise ValueError(f"variable {layout.name(at)} has the bounds ({low[at]:g}, {high[at]:g}): {reason}")

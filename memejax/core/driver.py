@@ -1,5 +1,6 @@
 """`init`, `step` and `run`: the one place where an algorithm meets the objective."""
 
+import math
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jax import Array, lax
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import is_traced, require_instance, require_range, require_size
+from memejax.core.compiled import compiled_for
 from memejax.core.count import UNLIMITED, Count
 from memejax.core.ledger import Best, Ledger
 from memejax.core.mesh import on_every_device
@@ -85,34 +87,29 @@ def init(algorithm: Algorithm, problem: Problem, key: Any, max_evals: Any = None
     """The state before the first generation. Nothing is evaluated.
 
     Args:
-        key: A JAX key, or a whole number as a seed.
+        key: A JAX key, a whole number as a seed, or a NumPy generator to draw one from.
         max_evals: The most evaluations that will ever be counted.
         target: A value at which the run is done.
     """
     require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
     require_instance("problem", problem, Problem, "mj.Problem(fun, bounds)")
     require_range("max_evals", max_evals, 1)
-    require_range("target", target, -np.inf)
-    if isinstance(key, int | np.integer):
+    require_range("target", target, -math.inf)
+    if isinstance(key, np.random.Generator):
+        key = key.integers(2**32, size=2, dtype=np.uint32)
+    elif isinstance(key, int | np.integer):
         key = np.random.SeedSequence(int(key) % 2**128).generate_state(2)
     if target is None:
-        target = -problem.sign * np.inf
+        target = -problem.sign * math.inf
     if not is_traced(target):
-        target = _round_toward_better(float(target), problem.sign)
-    return _init(algorithm, problem, key, Count.of(UNLIMITED if max_evals is None else max_evals), target)
+        target = np.asarray(problem.rounded(float(target)), jnp.result_type(float))
+    budget = Count.of(UNLIMITED if max_evals is None else max_evals)
+    return compiled_for(algorithm, problem).jit(_init)(algorithm, problem, key, budget, target)
 
 
-def _round_toward_better(target: float, sign: float) -> np.ndarray:
-    """So that a float32 value which reaches the rounded target has reached the user's."""
-    with np.errstate(over="ignore"):
-        rounded = np.asarray(target, jnp.result_type(float))
-    return np.nextafter(rounded, -sign * np.inf) if sign * float(rounded) > sign * target else rounded
-
-
-@jax.jit
 def _init(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, target: Array) -> State:
     if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = random.from_words(key) if key.shape == (2,) else jax.random.key(key)
+        key = _typed_key(key)
     start_key, search_key, run_key = random.split(key, 3)
     domain = problem.domain
     start = domain.sample(start_key, 1)[0] if problem.start is None else domain.encode(problem.start)
@@ -123,14 +120,24 @@ def _init(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, tar
     return on_every_device(problem.mesh, State(search, ledger, zero, random.bits(run_key, (2,)), cursor))
 
 
+def _typed_key(raw: Array) -> Array:
+    """The key that a seed, or the words of an old-style key, stand for."""
+    if raw.shape == ():
+        return jax.random.key(raw)
+    return jax.random.wrap_key_data(raw, impl="rbg") if raw.shape == (4,) else random.from_words(raw)
+
+
 def _firm(tree: Any) -> Any:
     """Arrays without weak types, which would change in the first step and so compile it twice."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
 
 
-@jax.jit(static_argnames="from_x0")
 def restart(algorithm: Algorithm, problem: Problem, state: State, from_x0: bool = False) -> State:
     """A fresh search from a random point, or from any `x0`, with the same books. The algorithm may be another one."""
+    return compiled_for(algorithm, problem).jit(_restart, from_x0)(algorithm, problem, state)
+
+
+def _restart(from_x0: bool, algorithm: Algorithm, problem: Problem, state: State) -> State:
     state, key = state.next_key()
     if from_x0 and problem.start is not None:
         search = algorithm.init(problem.task, key, problem.domain.encode(problem.start))
@@ -192,10 +199,10 @@ def evaluate_tick(problem: Problem, values: Array, key: Array, needs: Needs) -> 
     return problem.evaluate(values, random.split(key, 3)[2], needs)
 
 
-def _execute(problem: Problem, plan: Plan, state: State) -> State:
+def _execute(problem: Problem, plan: Plan, state: State, work: Array | None) -> tuple[State, Array | None]:
     for instruction in plan:
         if isinstance(instruction, Loop):
-            state = _repeat(problem, instruction, state)
+            state, work = _repeat(problem, instruction, state, work)
             continue
         state, key = state.next_key()
         if isinstance(instruction, Update):
@@ -204,28 +211,52 @@ def _execute(problem: Problem, plan: Plan, state: State) -> State:
             request, values, heard = open_tick(problem, instruction, state, key)
             got = evaluate_tick(problem, values, key, instruction.needs)
             state = close_tick(problem, instruction, state, key, request, values, heard, got)
-    return state
+            work = None if work is None else work - np.array([1, len(heard)], np.int32)
+    return state, work
 
 
 def continues(loop: Loop, state: State, passes: Array) -> Array:
     return (passes < loop.most) & ~state.done & loop.condition(state)
 
 
-def _repeat(problem: Problem, loop: Loop, state: State) -> State:
-    return lax.while_loop(
-        lambda carry: continues(loop, *carry),
-        lambda carry: (_execute(problem, loop.body, carry[0]), carry[1] + 1),
-        (state, jnp.int32(0)),
-    )[0]
+def has_work_left(work: Array | None) -> Array | bool:
+    return True if work is None else (work[0] > 0) & (work[1] > 0)
 
 
-def advance(algorithm: Algorithm, problem: Problem, state: State) -> State:
-    """One generation, for use inside a jitted function."""
-    return on_every_device(problem.mesh, rewound(_execute(problem, generation_plan(algorithm, problem), state)))
+def _evaluates(plan: Plan) -> bool:
+    return any(_evaluates(step.body) if isinstance(step, Loop) else isinstance(step, Tick) for step in plan)
+
+
+def _repeat(problem: Problem, loop: Loop, state: State, work: Array | None) -> tuple[State, Array | None]:
+    if work is not None and not _evaluates(loop.body):
+        return _repeat(problem, loop, state, None)[0], work
+
+    def goes_on(carry: tuple[State, Array | None, Array]) -> Array:
+        state, work, passes = carry
+        return continues(loop, state, passes) & has_work_left(work)
+
+    def one_pass(carry: tuple[State, Array | None, Array]) -> tuple[State, Array | None, Array]:
+        state, work, passes = carry
+        return *_execute(problem, loop.body, state, work), passes + 1
+
+    return lax.while_loop(goes_on, one_pass, (state, work, jnp.int32(0)))[:2]
+
+
+def advance(
+    algorithm: Algorithm, problem: Problem, state: State, work: Array | None = None
+) -> tuple[State, Array | None]:
+    """One generation, for use inside a jitted function, and what is left of `work`.
+
+    Args:
+        work: The ticks, and the lanes in them, that it may take. Once either is used up its loops end early, which is
+            how a generation is kept within a time limit.
+    """
+    state, work = _execute(problem, generation_plan(algorithm, problem), state, work)
+    return on_every_device(problem.mesh, rewound(state)), work
 
 
 def _step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
-    state = advance(algorithm, problem, state)
+    state, _ = advance(algorithm, problem, state)
     details = on_every_device(problem.mesh, algorithm.report(problem.task, state.search))
     return state, Info(state.best.value, state.evaluations, details)
 

@@ -10,6 +10,7 @@ from jax import Array
 from jax.extend.core import Literal
 
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
+_PRODUCTS = ("mul", "integer_pow", "pow", "square", "shift_left", "reduce_prod", "dot_general")
 
 
 class Fingerprint:
@@ -20,6 +21,10 @@ class Fingerprint:
         # A custom derivative is a Python closure that the trace does not show.
         self.has_custom_rules = False
         self.has_loops = False
+        self.has_float32 = False
+        self.multiplies_integers = False
+        # Callbacks that always run. One in a branch is most likely a library's way to raise an error.
+        self.has_callbacks = False
 
     def add_jaxpr(self, jaxpr: Any) -> None:
         """Add the structure of a jaxpr, but not the values of its own constants."""
@@ -41,9 +46,20 @@ class Fingerprint:
             add_variables([*equation.invars, *equation.outvars])
             custom = equation.primitive.name in _CUSTOM_RULES
             self.has_custom_rules |= custom
-            self.has_loops |= equation.primitive.name in ("while", "scan")
+            self._note(equation)
+            had_callbacks = self.has_callbacks
             self.add(equation.params["call_jaxpr"] if custom else list(equation.params.items()))
+            if equation.primitive.name == "cond":
+                self.has_callbacks = had_callbacks
         add_variables(jaxpr.outvars)
+
+    def _note(self, equation: Any) -> None:
+        name = equation.primitive.name
+        dtypes = {str(getattr(variable.aval, "dtype", "")) for variable in equation.outvars}
+        self.has_loops |= name in ("while", "scan")
+        self.has_float32 |= "float32" in dtypes
+        self.multiplies_integers |= name in _PRODUCTS and not dtypes.isdisjoint(("int32", "int64"))
+        self.has_callbacks |= name in ("pure_callback", "io_callback")
 
     def add(self, item: Any) -> None:
         if hasattr(item, "eqns"):

@@ -104,7 +104,7 @@ class Layout(NamedTuple):
 
     def ravel(self, point: Any) -> Any:
         """The flat values of a point that the user gave as `x0`."""
-        if self.is_vector and isinstance(point, np.ndarray) and point.shape == self.parts[0].shape:
+        if self.is_vector and type(point) is np.ndarray and point.shape == self.parts[0].shape:
             return point.astype(float)
         try:
             leaves = self.structure.flatten_up_to(point)
@@ -123,10 +123,10 @@ class Layout(NamedTuple):
         return (jnp if is_traced(flat) else np).concatenate(flat)
 
     def _option_index(self, options: Options, given: Any, position: int) -> int:
-        for index, item in enumerate(options.items):
-            if item is given or np.array_equal(item, given):
-                return index
-        raise ValueError(f"x0 of {self.name(position)} is {given!r}, which is not among {options}")
+        index = options.index(given)
+        if index is None:
+            raise ValueError(f"x0 of {self.name(position)} is {given!r}, which is not among {options}")
+        return index
 
     def _column_names(self) -> Iterator[tuple[Part, int, list[str]]]:
         paths = jax.tree.leaves_with_path(self.structure.unflatten(range(len(self.parts))))

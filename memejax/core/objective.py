@@ -1,10 +1,12 @@
 """A user's JAX function as a trace, with its derivatives.
 
-The function is traced afresh for each problem. The arrays that it reads become inputs, and the rest is compared by
-content. So a changed global gives the new answer, and a new lambda with the same body compiles nothing.
+The function is traced afresh for each problem. The arrays and numbers that it reads become inputs, and the rest is
+compared by content. So a changed global gives the new answer, and a new lambda with the same body compiles nothing.
 """
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,9 +16,13 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
+from memejax.core.compiled import MOST_SEARCHES
 from memejax.core.fingerprint import Fingerprint
 from memejax.core.layout import Layout
-from memejax.core.outcome import Outcome, require_numbers
+from memejax.core.literals import without_literals
+from memejax.core.missing import unmasked
+from memejax.core.outcome import Outcome, real_numbers
+from memejax.core.precision import full_matmul_precision, require_distinct, require_held
 
 _CANNOT_TRACE = (
     jax.errors.ConcretizationTypeError,
@@ -24,24 +30,45 @@ _CANNOT_TRACE = (
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
+# Sums of Python integers up to this size are safe in 32 bits.
+_SMALL_INTEGER = 2**16
 
 
 def standardise(returned: Any, xp: Any = jnp) -> Outcome:
     """What an objective returned, as an outcome of a float and flat float vectors."""
     outcome = returned if isinstance(returned, Outcome) else Outcome(returned)
-    require_numbers("value", outcome.value, single=True)
 
     def flatten(name: str, numbers: Any) -> Array | None:
-        pieces = numbers if isinstance(numbers, list | tuple) else [] if numbers is None else [numbers]
-        for piece in pieces:
-            require_numbers(name, piece)
-        flat = [xp.ravel(xp.asarray(piece, float)) for piece in pieces]
+        pieces = [] if numbers is None else _pieces(numbers)
+        flat = [xp.ravel(xp.asarray(real_numbers(name, piece), float)) for piece in pieces]
         return xp.concatenate(flat) if sum(piece.size for piece in flat) else None
 
-    value = xp.asarray(outcome.value, float).reshape(())
+    value = xp.asarray(real_numbers("value", outcome.value, single=True), float).reshape(())
     return Outcome(
         value, flatten("constraints", outcome.constraints), flatten("residuals", outcome.residuals), outcome.aux
     )
+
+
+def _pieces(numbers: Any) -> list[Any]:
+    """The entries of nested lists, each with its own dtype still."""
+    if isinstance(numbers, list | tuple):
+        return [piece for entry in numbers for piece in _pieces(entry)]
+    return [numbers]
+
+
+def as_args(fun: Callable[..., Any], args: Any, noisy: bool) -> tuple[Any, ...]:
+    """A tuple is the arguments, and so is a list if `fun` takes that many. Anything else is the only argument."""
+    if isinstance(args, tuple):
+        return args
+    if not isinstance(args, list):
+        return (args,)
+    # A function written in C may have no signature.
+    with contextlib.suppress(ValueError):
+        try:
+            inspect.signature(fun).bind(*[None] * (1 + noisy), *args)
+        except TypeError:
+            return (args,)
+    return tuple(args)
 
 
 def violation_of(outcome: Outcome) -> Array | None:
@@ -56,19 +83,27 @@ class Modes(NamedTuple):
 
 
 class Objective:
-    """A traced objective of flat values. Two are equal when they compute the same from their inputs."""
+    """A traced objective of flat values. Two are equal when they compute the same from their inputs.
 
-    def __init__(self, closed: Any, outputs: Outcome) -> None:
+    Attributes:
+        value_dtype: The float type that the function gave its value in, which may be coarser than the search's.
+    """
+
+    def __init__(self, closed: Any, outputs: Outcome, value_dtype: np.dtype) -> None:
         # The constants are passed back as inputs, and must not be kept alive in here.
         self._jaxpr = closed.jaxpr.replace(constvars=[], invars=[*closed.jaxpr.constvars, *closed.jaxpr.invars])
         self._structure: Any = jax.tree.structure(outputs)
         self.outputs = outputs
+        self.value_dtype = value_dtype
         fingerprint = Fingerprint()
         fingerprint.add_jaxpr(closed)
         self.has_loops = fingerprint.has_loops
+        self.has_float32 = fingerprint.has_float32
+        self.has_callbacks = fingerprint.has_callbacks
+        self.multiplies_integers = fingerprint.multiplies_integers
         if fingerprint.has_custom_rules:
             fingerprint.add(self._trace_derivatives()[1])
-        self._identity = (self._structure, *fingerprint.items)
+        self._identity = (self._structure, value_dtype, *fingerprint.items)
         self._hash = hash(self._identity)
 
     def __hash__(self) -> int:
@@ -123,12 +158,12 @@ class Objective:
         return Modes(gradient, first_that_works(self.jacobian, jax.jacfwd, jax.jacrev)), traces
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=MOST_SEARCHES)
 def derivative_modes(objective: Objective) -> Modes:
     return objective._trace_derivatives()[0]
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=MOST_SEARCHES)
 def _interned(objective: Objective) -> Objective:
     """The first of equal objectives, so that each later comparison in `jit` is by identity."""
     return objective
@@ -139,33 +174,21 @@ def trace(fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], noisy:
     for part in layout.parts:
         if part.options is not None and part.options.table is None:
             raise TypeError(f"JAX cannot choose among {part.options}. Use numbers as options, or pass jit=False")
-    structure: Any
-    leaves, structure = jax.tree.flatten(args)
+    args = jax.tree.map(unmasked, args)
 
-    def attempt(number_types: tuple[type, ...]) -> tuple[Objective, tuple]:
-        places = [index for index, leaf in enumerate(leaves) if _is_numeric(leaf, number_types)]
-
-        def call(numeric: list[Array], values: Array, words: Array) -> Outcome:
-            replaced = dict(zip(places, numeric, strict=True))
-            arguments = structure.unflatten([replaced.get(index, leaf) for index, leaf in enumerate(leaves)])
-            key = (random.from_words(words),) if noisy else ()
-            return standardise(fun(layout.unravel(values), *key, *arguments))
-
-        numeric = [leaves[index] for index in places]
-        values = jax.ShapeDtypeStruct((sum(part.size for part in layout.parts),), jnp.result_type(float))
-        words = jax.ShapeDtypeStruct((2,), np.uint32)
-        closed, outputs = jax.make_jaxpr(call, return_shape=True)(numeric, values, words)
-        return _interned(Objective(closed, outputs)), (*closed.consts, *numeric)
-
-    # Python numbers in `args` are traced, so that new ones compile nothing, unless they are sizes or switches.
-    attempts = [(float, int), (float,), ()] if any(type(leaf) in (float, int) for leaf in leaves) else [()]
-    for number_types in attempts[:-1]:
-        try:
-            return attempt(number_types)
-        except (TypeError, IndexError, ValueError):
-            continue
+    # Python numbers in `args` are traced, so that even a new index or count compiles nothing. Those that are sizes or
+    # switches cannot be, and nor can integers that might overflow where Python's would not.
+    types = {type(leaf) for leaf in jax.tree.leaves(args) if _is_traceable(leaf, (int, float))}
+    if int in types:
+        with contextlib.suppress(TypeError, IndexError, ValueError):
+            objective, inputs = _trace_with((int, float), fun, layout, args, noisy)
+            if not objective.multiplies_integers:
+                return objective, inputs
+    if float in types:
+        with contextlib.suppress(TypeError, IndexError, ValueError):
+            return _trace_with((float,), fun, layout, args, noisy)
     try:
-        return attempt(())
+        return _trace_with((), fun, layout, args, noisy)
     except (TypeError, ValueError, AttributeError) as error:
         if not _is_about_tracing(error):
             raise
@@ -175,9 +198,45 @@ def trace(fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], noisy:
         ) from error
 
 
-def _is_numeric(leaf: Any, number_types: tuple[type, ...]) -> bool:
+def _trace_with(
+    number_types: tuple[type, ...], fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], noisy: bool
+) -> tuple[Objective, tuple]:
+    """Trace with the arrays in `args`, and their Python numbers of these types, as inputs."""
+    structure: Any
+    leaves, structure = jax.tree.flatten(args)
+    traced = {index: leaf for index, leaf in enumerate(leaves) if _is_traceable(leaf, number_types)}
+    value_dtype = jnp.result_type(float)
+
+    def call(numeric: list[Array], values: Array, words: Array) -> Outcome:
+        nonlocal value_dtype
+        replaced = dict(zip(traced, numeric, strict=True))
+        arguments = structure.unflatten([replaced.get(index, leaf) for index, leaf in enumerate(leaves)])
+        key = (random.from_words(words),) if noisy else ()
+        returned = fun(layout.unravel(values), *key, *arguments)
+        value = returned.value if isinstance(returned, Outcome) else returned
+        if isinstance(value, jax.Array) and value.dtype == np.float32:
+            value_dtype = value.dtype
+        return standardise(returned)
+
+    values = jax.ShapeDtypeStruct((sum(part.size for part in layout.parts),), jnp.result_type(float))
+    words = jax.ShapeDtypeStruct((2,), np.uint32)
+    for part in layout.parts:
+        if part.options is not None and part.options.table is not None:
+            require_distinct(f"the options {part.options}", part.options.table)
+    for leaf in traced.values():
+        if not isinstance(leaf, jax.Array):
+            require_held("args", leaf)
+    with full_matmul_precision():
+        closed, outputs = jax.make_jaxpr(call, return_shape=True)(list(traced.values()), values, words)
+        closed, numbers = without_literals(closed)
+        return _interned(Objective(closed, outputs, value_dtype)), (*closed.consts, *numbers, *traced.values())
+
+
+def _is_traceable(leaf: Any, number_types: tuple[type, ...]) -> bool:
+    if type(leaf) in number_types:
+        return type(leaf) is float or abs(leaf) <= _SMALL_INTEGER
     is_numpy = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
-    return is_numpy or isinstance(leaf, jax.Array) or type(leaf) in number_types
+    return is_numpy or isinstance(leaf, jax.Array)
 
 
 def _is_about_tracing(error: BaseException | None) -> bool:

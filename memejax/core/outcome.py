@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from memejax.core.checks import is_traced
+from memejax.core.missing import unmasked
 from memejax.core.pytree import Struct, take
 
 # Up to this length, comparing every pair is one small kernel, and faster than a sort.
@@ -29,21 +31,27 @@ class Outcome(Struct):
     aux: Any = None
 
 
-def require_numbers(name: str, found: Any, single: bool = False) -> None:
-    """Raise unless a part of an outcome holds real numbers, saying what came back."""
+def real_numbers(name: str, found: Any, single: bool = False) -> Any:
+    """A part of an outcome as an array, with NaN where it is masked. Raises, saying what came back, if it is none."""
     wanted = "a single real number or an mj.Outcome of one" if single else f"real numbers as its {name}"
     try:
-        array = found if hasattr(found, "dtype") else (jnp if isinstance(found, list | tuple) else np).asarray(found)
+        array = (jnp if is_traced(found) or isinstance(found, jax.Array) else np).asarray(unmasked(found))
     except (TypeError, ValueError):
         array = np.asarray(None)
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
-        shown = f"an array of {array.dtype}" if hasattr(found, "dtype") else f"{found!r:.80} ({type(found).__name__})"
+        shown = f"an array of {found.dtype}" if hasattr(found, "dtype") else f"{found!r:.80} ({type(found).__name__})"
         raise TypeError(f"the objective must return {wanted}, but it returned {shown}")
+    if name == "constraints" and array.dtype == bool:
+        raise TypeError(
+            "a constraint is a number that must be <= 0, but the objective returned True or False. Write "
+            "`1 - x[0]` for `x[0] >= 1`, `a - b` for `a <= b`, and `1.0 - holds` for a test that has no measure"
+        )
     if single and array.size != 1:
         raise ValueError(
             f"the objective must return {wanted}, but it returned a vector or array of shape {array.shape}. "
             "For residuals r, return mj.Outcome(sum(r**2), residuals=r)"
         )
+    return array
 
 
 def worst() -> float:

@@ -5,17 +5,20 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from memejax.core import random
 from memejax.core.algorithm import Task
+from memejax.core.bounds import require_bounds
 from memejax.core.checks import require_size
 from memejax.core.domain import Domain, build_domain
-from memejax.core.layout import Layout
+from memejax.core.layout import Layout, lay_out
 from memejax.core.mesh import as_mesh, on_every_device, spread
-from memejax.core.objective import Modes, Objective, derivative_modes, standardise, trace
+from memejax.core.objective import Modes, Objective, as_args, derivative_modes, standardise, trace
 from memejax.core.outcome import Outcome
 from memejax.core.plan import Needs
+from memejax.core.precision import full_matmul_precision
 from memejax.core.pytree import Struct, static
 from memejax.core.spaces import as_space
 
@@ -74,12 +77,15 @@ class Problem(Struct):
         require_size("batch_size", batch_size)
         if grad not in (None, True, False):
             raise TypeError(f"grad must be None, True or False, not {grad!r}")
-        layout, domain, start = build_domain(as_space(space, x0), x0)
+        layout, columns = lay_out(as_space(space, x0))
+        start = None if x0 is None else layout.ravel(x0)
+        require_bounds(layout, columns, start)
         if fun is None:
             objective, inputs, outputs = None, (), jax.eval_shape(lambda: standardise(returns))
         else:
-            objective, inputs = trace(fun, layout, args if isinstance(args, tuple) else (args,), noisy)
+            objective, inputs = trace(fun, layout, as_args(fun, args, noisy), noisy)
             outputs = objective.outputs
+        domain, start = build_domain(layout, columns, start)
         smooth = domain.has_real or domain.structures
         modes = derivative_modes(objective) if objective and grad is not False and smooth else Modes()
         if grad and modes.gradient is None:
@@ -99,6 +105,12 @@ class Problem(Struct):
     def sign(self) -> float:
         """What turns the user's values into ones to minimise, and back."""
         return -1.0 if self.maximize else 1.0
+
+    def rounded(self, value: float) -> float:
+        """The nearest value that the objective can give, so that a float32 0.1 reaches the target 0.1."""
+        dtype = self.domain.lower.dtype if self.objective is None else self.objective.value_dtype
+        with np.errstate(over="ignore"):
+            return float(np.asarray(value, dtype))
 
     @property
     def outputs(self) -> Outcome:
@@ -143,4 +155,6 @@ class Problem(Struct):
 
         shape = (len(values), 2)
         words = random.bits(key, shape) if self.noisy else jnp.zeros(shape, jnp.uint32)
-        return spread(self.mesh, several, self.inputs, (values, words))
+        # The objective's own products have their precision already, but custom derivatives are traced only now.
+        with full_matmul_precision():
+            return spread(self.mesh, several, self.inputs, (values, words))

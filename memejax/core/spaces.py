@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from memejax.core.checks import is_traced, require_size
+from memejax.core.missing import is_missing, unmasked
 from memejax.core.pytree import Struct, static
 from memejax.core.structure import Structure
 
@@ -24,7 +25,7 @@ def _is_array_like(node: Any) -> bool:
 
 def to_floats(value: Any) -> Any:
     """Float64 on the host, so that no precision is lost before the search's own is known."""
-    return jnp.asarray(value, float) if is_traced(value) else np.asarray(value, np.float64)
+    return jnp.asarray(value, float) if is_traced(value) else np.asarray(unmasked(value), np.float64)
 
 
 def _broadcast(tree: Any, template: Any, name: str) -> Any:
@@ -89,6 +90,18 @@ class Box(Struct):
         return f"Box({self.lower}, {self.upper})"
 
 
+def _equal(first: Any, second: Any) -> bool:
+    """By content, through containers and arrays, with NaN equal to NaN."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(_equal(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_equal, first, second))
+    try:
+        return np.array_equal(first, second, equal_nan=True)
+    except TypeError:  # only numbers can be NaN
+        return np.array_equal(first, second)
+
+
 class Options:
     """The options of a `Choice`, hashable whatever they are, so that they can be static."""
 
@@ -96,10 +109,22 @@ class Options:
         self.items = tuple(items)
         numeric = all(isinstance(item, numbers.Real | np.ndarray | jax.Array | np.bool_) for item in self.items)
         stackable = numeric and len({np.shape(item) for item in self.items}) == 1
-        self.table = np.asarray(self.items) if stackable else None
+        self.table = np.asarray(unmasked(self.items)) if stackable else None
+        # By text, since NaN is unequal to itself and -0.0 equals 0.0.
         self._identity = tuple(
-            (type(item), item) if isinstance(item, str | numbers.Real) else id(item) for item in self.items
+            (type(item), str(item)) if isinstance(item, str | numbers.Real) else id(item) for item in self.items
         )
+
+    def index(self, given: Any) -> int | None:
+        """Which option a value is. The closest kind of match wins, since 0, 0.0 and False may all be options."""
+        matches = (
+            lambda item: item is given,
+            lambda item: type(item) is type(given) and _equal(item, given),
+            lambda item: _equal(item, given),
+            # A table that has been through a file has NaN for None, or the reverse.
+            lambda item: is_missing(item) and is_missing(given),
+        )
+        return next((index for match in matches for index, item in enumerate(self.items) if match(item)), None)
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -122,7 +147,7 @@ class Choice(Struct):
     def __init__(self, options: Any) -> None:
         if isinstance(options, str | set):
             raise TypeError(f"Choice takes a list of options or a count, not {options!r}")
-        self._set(options=Options(range(options) if isinstance(options, int) else options))
+        self._set(options=Options(range(options) if isinstance(options, numbers.Integral) else options))
         if not self.options.items:
             raise ValueError("Choice needs at least one option")
 
@@ -153,6 +178,8 @@ def as_space(bounds: Any, x0: Any = None) -> Any:
         return Box(jax.tree.map(lambda leaf: np.full(leaf.shape, -np.inf), start), np.inf)
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):  # scipy.optimize.Bounds
         return Box(np.squeeze(bounds.lb), np.squeeze(bounds.ub), shape=len(bounds.lb) if x0 is None else len(x0))
+    if hasattr(bounds, "__array__") and not isinstance(bounds, jax.Array):
+        bounds = np.asarray(unmasked(bounds))
     if getattr(bounds, "ndim", 0) == 2 and bounds.shape[1] == 2 and bounds.dtype != object:
         return Box(bounds[:, 0], bounds[:, 1])
     pairs = [_as_pair(f"x[{index}]", pair) for index, pair in enumerate(bounds)]

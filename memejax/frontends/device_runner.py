@@ -1,5 +1,6 @@
 """Runs a search on a JAX objective, many generations to each call of the device."""
 
+import math
 import time
 from typing import Any
 
@@ -8,75 +9,71 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core import driver, random
+from memejax.core import driver
 from memejax.core.algorithm import Algorithm
+from memejax.core.compiled import compiled_for
 from memejax.core.count import Count
 from memejax.core.driver import State
 from memejax.core.mesh import agreed, on_every_device
 from memejax.core.problem import Problem
+from memejax.frontends.coarseness import Coarseness, coarseness_on_device
+from memejax.frontends.pace import Pace
+from memejax.frontends.probing import Prober
 from memejax.frontends.runner import Milestone, Runner, Stretch
+from memejax.frontends.verification import verify_at_best_point, verify_at_random_points
 from memejax.storage.checkpoint import RunFolder
 from memejax.storage.snapshots import filled, named_leaves
 
 # The room for one call's history, in generations and in numbers.
 _MOST_GENERATIONS = 1024
 _MOST_NUMBERS = 2**18
-_PROBES = 4
+# XLA compiles a small loop a second time, as one kernel. For the default algorithm on a few variables that costs
+# seconds and saves a microsecond an evaluation. L-BFGS and an objective's own loops gain much more.
+_FEW_VARIABLES = 32
+_HURRIED = {"xla_disable_hlo_passes": "small-while-loop-hoisting"}
 
 
-def _advance(algorithm: Algorithm, problem: Problem, state: State, most: Array, pause_at: Count) -> Any:
+def _advance(
+    algorithm: Algorithm, problem: Problem, state: State, most: Array, pause_at: Count, work: Array | None
+) -> tuple[State, Array | None, Stretch, Array]:
+    """The state, what is left of `work`, a row for each generation, and how many rows there are."""
+
     def row_of(state: State) -> Stretch:
         return Stretch(state.best.value, state.evaluations, Milestone.of(algorithm, problem, state.search))
 
     def go_on(carry: Any) -> Array:
-        state, _, count, converged = carry
-        return (count < jnp.minimum(most, room)) & ~state.done & ~converged & (state.evaluations.until(pause_at) > 0)
+        state, work, _, count, converged = carry
+        has_room = (count < jnp.minimum(most, room)) & (state.evaluations.until(pause_at) > 0)
+        return has_room & ~state.done & ~converged & driver.has_work_left(work)
 
     def generation(carry: Any) -> Any:
-        state, stretch, count, _ = carry
-        state = driver.advance(algorithm, problem, state)
+        state, work, stretch, count, _ = carry
+        state, work = driver.advance(algorithm, problem, state, work)
         row = row_of(state)
         stretch = jax.tree.map(lambda rows, new: lax.dynamic_update_index_in_dim(rows, new, count, 0), stretch, row)
-        return state, stretch, count + 1, row.milestones.converged
+        return state, work, stretch, count + 1, row.milestones.converged
 
     room = max(1, min(_MOST_GENERATIONS, _MOST_NUMBERS // problem.domain.size))
     blank = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), jax.eval_shape(row_of, state))
-    return on_every_device(
-        problem.mesh, lax.while_loop(go_on, generation, (state, blank, jnp.int32(0), jnp.bool(False)))[:3]
-    )
-
-
-@jax.jit
-def _probe(problem: Problem, values: Array) -> Array:
-    outcome = problem.evaluate(values, random.from_words(jnp.zeros(2, jnp.uint32))).outcome
-    return outcome.value if outcome.constraints is None else jnp.append(outcome.value, outcome.constraints)
-
-
-# XLA compiles a small loop a second time, as one kernel. For the default algorithm on a few variables that costs
-# seconds and saves a microsecond an evaluation. L-BFGS and an objective's own loops gain much more.
-_FEW_VARIABLES = 32
-_OPTIMISED = jax.jit(_advance)
-_HURRIED = jax.jit(_advance, compiler_options={"xla_disable_hlo_passes": "small-while-loop-hoisting"})
+    carry = lax.while_loop(go_on, generation, (state, work, blank, jnp.int32(0), jnp.bool(False)))
+    return on_every_device(problem.mesh, carry[:4])
 
 
 class DeviceRunner(Runner):
-    def __init__(self, problem: Problem, is_default: bool) -> None:
+    """It must be used in the precision of its problem."""
+
+    def __init__(self, problem: Problem, is_default: bool, has_deadline: bool, folder: RunFolder | None) -> None:
         self.problem = problem
         self.seconds = 0.0
+        self._folder = folder
+        self._pace = Pace() if has_deadline else None
         is_small = problem.domain.size <= _FEW_VARIABLES and problem.objective and not problem.objective.has_loops
-        hurried = is_default and is_small and not problem.domain.structures
-        self._advance = _HURRIED if hurried else _OPTIMISED
+        self._options = _HURRIED if is_default and is_small and not problem.domain.structures else {}
+        if folder is not None:
+            verify_at_random_points(self._prober(), folder)
 
-    def require_same_objective(self, folder: RunFolder) -> None:
-        """By its values at a few points, since a trace differs from one version of JAX to the next."""
-        domain = self.problem.domain
-        if "probes" not in folder.choices:
-            points = np.asarray(jax.jit(lambda own: own.decode(own.sample(jax.random.key(0), _PROBES)))(domain))
-            folder.record(probes=points.tolist(), probed=np.asarray(_probe(self.problem, points)).tolist())
-        found = _probe(self.problem, np.array(folder.choices["probes"], domain.lower.dtype))
-        expected, tolerance = np.array(folder.choices["probed"]), 100 * np.finfo(found.dtype).eps
-        if found.shape != expected.shape or not np.allclose(found, expected, tolerance, 0, equal_nan=True):
-            folder.refuse("objective")
+    def _prober(self) -> Prober:
+        return Prober(self.problem, compiled_for(self.problem))
 
     def begin(self, algorithm: Algorithm, key: Any, max_evals: int, target: float | None) -> None:
         self._compile(algorithm, driver.init(algorithm, self.problem, key, max_evals, target))
@@ -86,22 +83,40 @@ class DeviceRunner(Runner):
 
     def _compile(self, algorithm: Algorithm, state: State) -> None:
         """Run no generations, off the clock; again if the objective has spread the state over several devices."""
-        self._algorithm, idle = algorithm, (np.int32(0), Count.of(0))
+        self._algorithm = algorithm
+        self._advance = compiled_for(algorithm, self.problem).jit(_advance, **self._options)
+        idle = (np.int32(0), Count.of(0), None if self._pace is None else self._pace.allowance(0))
         self._state = self._advance(algorithm, self.problem, state, *idle)[0]
         if len(self._state.done.devices()) > 1:
             self._state = self._advance(algorithm, self.problem, self._state, *idle)[0]
         jax.block_until_ready(self._state)
 
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
-        started = time.perf_counter()
-        limits = np.int32(min(generations, _MOST_GENERATIONS)), Count.of(pause_at)
-        state, stretch, count = self._advance(self._algorithm, self.problem, self._state, *limits)
-        count = int(count)
-        stretch = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[:count]), stretch)
-        stretch = stretch.replace(evaluations=np.asarray(stretch.evaluations))
+        if self._folder is not None:
+            self._folder.claim()
+        limits = (np.int32(min(generations, _MOST_GENERATIONS)), Count.of(pause_at))
+        seconds = self.seconds
+        while True:
+            started = time.perf_counter()
+            allowed = None if self._pace is None else self._pace.allowance(deadline - seconds)
+            state, left, stretch, count = self._advance(self._algorithm, self.problem, self._state, *limits, allowed)
+            count = int(count)
+            stretch = jax.tree.map(lambda leaf, count=count: np.array(np.asarray(leaf)[:count]), stretch)
+            took = agreed(self.problem.mesh, time.perf_counter() - started)
+            seconds += took
+            if self._pace is None or not count:
+                break
+            left = np.asarray(left)
+            self._pace.note(allowed - left, took)
+            # A generation that was cut short changes the search's path, which only a limit that is near may do.
+            if left.min() > 0 or not self._pace.is_negligible(took, deadline - seconds):
+                break
         # Last, so that Ctrl-C leaves the state that the history ends at.
-        self.seconds, self._state = self.seconds + agreed(self.problem.mesh, time.perf_counter() - started), state
-        return stretch
+        self.seconds, self._state = seconds, state
+        return stretch.replace(evaluations=np.asarray(stretch.evaluations))
+
+    def coarseness(self, values: np.ndarray, value: float) -> Coarseness | None:
+        return coarseness_on_device(self._prober(), values, value)
 
     @property
     def done(self) -> bool:
@@ -111,14 +126,24 @@ class DeviceRunner(Runner):
         return self._state, jax.device_get(self._state.best.aux)
 
     def export(self) -> dict[str, Any]:
-        return {"state": named_leaves(self._state), "seconds": self.seconds}
+        at_best = self._prober()(np.asarray(self._state.best.values)[None])[0]
+        return {"state": named_leaves(self._state), "seconds": self.seconds, "at_best": at_best}
 
     def accepts(self, exported: dict[str, Any], same_limits: bool) -> bool:
         return True
 
     def restore(self, exported: dict[str, Any]) -> None:
         state, own = on_every_device(self.problem.mesh, filled(self._state, exported["state"])), self._state.ledger
+        self._verify(state, exported.get("at_best"))
         ledger = state.ledger.replace(budget=own.budget, target=own.target)
         done = ledger.reached_target(self.problem) | (ledger.evaluations.until(ledger.budget) <= 0)
         self.seconds = exported["seconds"]
         self._compile(self._algorithm, state.replace(ledger=ledger.replace(done=done)))
+
+    def _verify(self, state: State, at_best: np.ndarray | None) -> None:
+        value = float(state.best.value)
+        # Format 1 has only the best value, which under noise no single call repeats.
+        if at_best is None and math.isfinite(value) and not self.problem.noisy:
+            at_best = np.array([value])
+        if at_best is not None and self._folder is not None and self._folder.settings.verify:
+            verify_at_best_point(self._prober(), self._folder, np.asarray(state.best.values), at_best)

@@ -10,49 +10,32 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from memejax.core import driver, random
+from memejax.core import driver
 from memejax.core.algorithm import Algorithm
-from memejax.core.ask_tell import Query, ask, tell_in_turn, tell_out_of_turn
+from memejax.core.ask_tell import Query, ask_for_changes, ask_through, tell_in_turn, tell_out_of_turn
+from memejax.core.compiled import compiled_for
 from memejax.core.count import Count
 from memejax.core.driver import State
 from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
 from memejax.core.problem import Evaluation, Problem
 from memejax.frontends.runner import Milestone, Stretch, Watched
-from memejax.frontends.trials import Trials, has_failed, violation
+from memejax.frontends.spares import key_of, spare_point
+from memejax.frontends.trials import Trials, has_failed, standing, violation
 from memejax.storage.journal import Trial
 
 _GUESTS_AT_ONCE = 4
 # A result counts as that of a point which is out if no variable differs by more than this share of its range.
 _ROUNDING = 0.006
-# After this many ticks without a new point, random ones are tried: this many batches, before the space counts as used.
-_MOST_BARREN_TICKS, _SPARE_BATCHES, _SPARES = 32, 256, 128
-
-_tell = jax.jit(tell_in_turn)
+# After this many ticks without a new point, a spare one is handed out.
+_MOST_BARREN_TICKS = 32
 
 
-@jax.jit
 def _observe(watched: Watched, problem: Problem, state: State, values: Array, live: Array, got: Evaluation) -> State:
     return tell_out_of_turn(watched, problem, state, problem.domain.encode(values), values, live, got)
-
-
-@jax.jit
-def _spares(problem: Problem, best: Array, words: Array) -> Array:
-    """Random values: first some at many distances from the best, then some from anywhere."""
-    domain, (point_key, share_key) = problem.domain, random.split(random.from_words(words))
-    points, centre = domain.sample(point_key, _SPARES), domain.encode(best)[None]
-    near = (np.arange(_SPARES)[:, None] < _SPARES // 4) & domain.smooth[None]
-    return domain.decode(
-        jnp.where(near, centre + 1e-3 ** random.uniform(share_key, (_SPARES, 1)) * (points - centre), points)
-    )
-
-
-def key_of(values: np.ndarray) -> bytes:
-    return (values + 0.0).tobytes()
 
 
 class Exchange:
@@ -71,7 +54,7 @@ class Exchange:
     def __init__(self, space: Any, x0: Any, trials: Trials, **settings: Any) -> None:
         self._build = functools.partial(Problem, None, space, x0=x0, **settings)
         self.trials, self.asked = trials, 0
-        trials.room = math.inf
+        self._entered: list[Trial] = []
         self.pending: collections.Counter[bytes] = collections.Counter()
         self.best: Trial | None = None
         self._known: dict[bytes, Trial] = {}
@@ -90,7 +73,7 @@ class Exchange:
         self._rng = np.random.default_rng(key)
         with float64():
             self._load(algorithm, driver.init(Watched(algorithm, self.problem), self.problem, key))
-        self._guests = list(self.trials.kept)
+        self._guests = list(self._entered)
         # The rows so far may be of another algorithm, or of outcomes without constraints.
         self._rows = [(best, count, self.milestone) for best, count, _ in self._rows]
 
@@ -101,11 +84,12 @@ class Exchange:
 
     def _load(self, algorithm: Algorithm, state: State) -> None:
         self._steady, self._watched = algorithm.steady, jax.device_put(Watched(algorithm, self.problem))
+        self._compiled = compiled_for(self._watched, self.problem)
         self._query: Query | None = None
         self._queue: collections.deque[tuple[np.ndarray, bool]] = collections.deque()
         self.milestone: Milestone = jax.device_get(state.search.milestone)
         # Everything is compiled now, off the clock, on a state that is then dropped.
-        query, self._state = ask(self._watched, self.problem, state)
+        query, self._state = self._asked(state)
         self._told(query, [None] * len(query.live))
         self._observed([])
         self._state = state
@@ -121,23 +105,28 @@ class Exchange:
         outcome = Outcome(values, column("constraints", outputs.constraints), column("residuals", outputs.residuals))
         return np.array([trial is not None for trial in results]), Evaluation(outcome)
 
+    def _asked(self, state: State) -> tuple[Query, State]:
+        return ask_through(self._compiled.jit(ask_for_changes), self._watched, self.problem, state)
+
     def _told(self, query: Query, results: list[Trial | None]) -> State:
         heard, got = self._evaluation(results)
-        return _tell(self._watched, self.problem, self._state, query.replace(live=heard), got)
+        return self._compiled.jit(tell_in_turn)(
+            self._watched, self.problem, self._state, query.replace(live=heard), got
+        )
 
     def _observed(self, guests: list[Trial]) -> State:
         values = np.zeros((_GUESTS_AT_ONCE, self.problem.domain.size))
         for row, trial in zip(values, guests, strict=False):
             row[:] = trial.values
         heard, got = self._evaluation([*guests, *[None] * (_GUESTS_AT_ONCE - len(guests))])
-        return _observe(self._watched, self.problem, self._state, values, heard, got)
+        return self._compiled.jit(_observe)(self._watched, self.problem, self._state, values, heard, got)
 
     def _is_new(self, values: np.ndarray) -> bool:
         key = key_of(values)
         return self.problem.noisy or (key not in self._known and not self.pending[key])
 
     def _ask(self) -> tuple[Query, dict[int, np.ndarray]]:
-        query, self._state = ask(self._watched, self.problem, self._state)
+        query, self._state = self._asked(self._state)
         live, values, answer = map(np.asarray, (query.live, query.values, query.answer))
         lanes = {lane: values[lane] for lane in live.nonzero()[0].tolist()}
         self._queue.extend((values, bool(answer)) for values in lanes.values())
@@ -179,12 +168,9 @@ class Exchange:
                     return entry
             if waiting:
                 break
-        centre = self._state.best.values if self.best is None else self.best.values
-        for _ in range(_SPARE_BATCHES):
-            spares = np.asarray(_spares(self.problem, centre, self._rng.integers(2**32, size=2, dtype=np.uint32)))
-            if (found := next(filter(self._is_new, spares), None)) is not None:
-                return found, False
-        return None
+        centre = np.asarray(self._state.best.values) if self.best is None else self.best.values
+        spare = spare_point(self._compiled, self.problem.domain, centre, self._is_new, self._rng)
+        return None if spare is None else (spare, False)
 
     def propose(self, to_measure: bool = False) -> np.ndarray | None:
         """The flat values of the next point to evaluate, or None if no point is left.
@@ -222,20 +208,25 @@ class Exchange:
     def enter(self, trial: Trial, is_new: bool = True) -> bool:
         """Take a result. True if it shows constraints or residuals, so that the search must `begin` again."""
         key, unshaped = self._request_behind(trial.values), self.trials.example is None
-        self._known[key] = self._known[key_of(trial.values)] = trial
+        # Only the best point and the table of trials need an aux, which may be large.
+        bare = trial if trial.details is None else trial._replace(details=trial.details.replace(aux=None))
+        self._entered.append(bare)
+        self._known[key] = self._known[key_of(trial.values)] = bare
         self.withdraw(key)
         if not has_failed(trial):
             self._challenge(trial, key)
         if self._query is not None and key in self._wanted:
             lanes = self._wanted.pop(key)
             for lane in lanes[:1] if self.problem.noisy else lanes:
-                self._results[lane] = trial
+                self._results[lane] = bare
             if self.problem.noisy and lanes[1:]:
                 self._wanted[key] = lanes[1:]
         else:
-            self._guests.append(trial)
-        self.trials.add(trial, is_new)
-        self._note()
+            self._guests.append(bare)
+        try:
+            self.trials.add(trial, is_new)
+        finally:
+            self._note()
         example = self.trials.example
         reshapes = unshaped and example is not None and len(jax.tree.leaves(example)) > 1
         if reshapes and example is not None:
@@ -258,15 +249,14 @@ class Exchange:
         return bool(self._rows)
 
     def _challenge(self, trial: Trial, key: bytes) -> None:
-        def standing(trial: Trial) -> tuple[float, ...]:
-            size = self.problem.domain.complexity(trial.values)
-            return violation(trial), self.problem.sign * trial.value, size or 0
+        def rank(trial: Trial) -> tuple[float, ...]:
+            return *standing(trial, self.problem.sign), self.problem.domain.complexity(trial.values) or 0
 
         if self._answers[key]:
             self._answers[key] -= 1
             self._samples = [*(each for each in self._samples if np.array_equal(each.values, trial.values)), trial]
             self.best = trial._replace(value=float(np.mean([each.value for each in self._samples])))
-        elif self.best is None or (not self._samples and standing(trial) < standing(self.best)):
+        elif self.best is None or (not self._samples and rank(trial) < rank(self.best)):
             self.best = trial
 
     @property

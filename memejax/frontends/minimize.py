@@ -1,19 +1,23 @@
 """`minimize` and `maximize`: one call from a function to its best point."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
 from memejax.core.algorithm import Algorithm, Task
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
-from memejax.core.mesh import float64
+from memejax.core.mesh import as_mesh, float64
+from memejax.core.objective import as_args
 from memejax.core.problem import Problem
 from memejax.frontends.defaults import default_algorithm, default_budget, python_algorithm
 from memejax.frontends.device_runner import DeviceRunner
+from memejax.frontends.dtypes import FLOAT32, FLOAT64, as_dtype, computing_in, problem_in
 from memejax.frontends.exchange import Exchange
 from memejax.frontends.exchange_runner import ExchangeRunner
 from memejax.frontends.opening import open_run
@@ -23,13 +27,30 @@ from memejax.frontends.result import Result
 from memejax.frontends.runner import Diverged, Reshaped, Runner
 from memejax.frontends.search import Limits, Search
 from memejax.frontends.trials import Caller, Trials
+from memejax.frontends.verification import PythonCheck
 from memejax.frontends.workers import Borrowed, Pool, Processes
-from memejax.storage.checkpoint import RunFolder
+from memejax.storage.checkpoint import RunFolder, stored_identity
 from memejax.storage.codec import decode, encode
 
 
 def _kind_of(task: Task) -> str:
     return f"{task.constraints} constraints, {task.residuals} residuals"
+
+
+def _jax_kind(dtype: np.dtype) -> str:
+    return f"JAX objective in {dtype}"
+
+
+def _stored_dtype(checkpoint: Any) -> np.dtype | None:
+    kind = None if checkpoint is None else stored_identity(checkpoint).get("kind")
+    return next((dtype for dtype in (FLOAT32, FLOAT64) if kind == _jax_kind(dtype)), None)
+
+
+def _pool(executor: Executor | None, workers: int | None, timeout: float | None) -> Pool:
+    if executor is not None:
+        return Borrowed(executor, workers, timeout)
+    # Only a call in another process can be ended.
+    return Processes(workers or 1, timeout) if workers or timeout is not None else Pool()
 
 
 class _Call:
@@ -45,6 +66,7 @@ class _Call:
     ) -> None:
         self._algorithm, self._limits, self.rng, self.folder, self._watchers = algorithm, limits, rng, folder, watchers
         self.latest: Search | None = None
+        self._callers_dtype = FLOAT64 if jax.config.jax_enable_x64 else FLOAT32
         # A run that is resumed with more evaluations or workers keeps the algorithm that it began with.
         self._choices: dict[str, Any] = {"max_evals": limits.max_evals} if folder is None else folder.choices
 
@@ -69,17 +91,32 @@ class _Call:
             if self.folder is not None:
                 algorithms = {_kind_of(task): encode(algorithm)} | self._choices.get("algorithms", {})
                 self.folder.record(algorithms=algorithms, workers=self._choices.get("workers", runner.workers))
-            self.latest = search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder)
+            is_foreign = runner.trials is None and task.domain.lower.dtype != self._callers_dtype
+            search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder, is_foreign)
+            self.latest = search
+            progress, callback = self._watchers
             with contextlib.suppress(Reshaped):
-                return search.run(ProgressBar(self._watchers[0]), self._watchers[1])
+                return search.run(ProgressBar(progress), None if callback is None else self._call_back)
+
+    def _call_back(self, result: Result) -> Any:
+        """The user's code runs under the user's settings."""
+        with computing_in(self._callers_dtype):
+            return self._watchers[1] and self._watchers[1](result)
+
+    def search_on_device(self, problem: Problem) -> Result:
+        has_deadline = self._limits.max_time not in (None, math.inf)
+        with computing_in(problem.domain.lower.dtype):
+            return self.search(DeviceRunner(problem, self._algorithm is None, has_deadline, self.folder))
 
     def search_in_python(self, caller: Caller, pool: Pool, bounds: Any, x0: Any, settings: dict[str, Any]) -> Result:
         journal = None if self.folder is None else self.folder.journal()
         with float64():
-            task = Problem(None, bounds, x0=x0, **settings).task
+            problem = Problem(None, bounds, x0=x0, **settings)
         serial = type(pool) is Pool and self._choices.get("workers", 1) == 1
         try:
-            if serial and not self.algorithm(task, 1).steady:
+            if self.folder is not None and self.folder.settings.verify:
+                PythonCheck(self.folder, problem).run(caller, pool)
+            if serial and not self.algorithm(problem.task, 1).steady:
                 with contextlib.suppress(Diverged):
                     return self.search(PythonRunner(caller, Trials(journal), bounds, x0, self.rng, **settings))
             return self.search(ExchangeRunner(Exchange(bounds, x0, Trials(journal), **settings), caller, pool))
@@ -92,8 +129,6 @@ class _Call:
             raise
         finally:
             pool.close()
-            if journal is not None:
-                journal.close()
 
 
 def _frontend(maximize: bool) -> Callable[..., Result]:
@@ -119,6 +154,8 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
         workers: int | None = None,
         executor: Executor | None = None,
         on_error: Literal["raise", "skip"] = "raise",
+        dtype: Any = None,
+        timeout: float | None = None,
     ) -> Result:
         """Find the point with the lowest value of `fun` (`minimize`), or the highest (`maximize`).
 
@@ -126,13 +163,13 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             fun: `fun(x, *args)` scores one point, and returns a number or an `Outcome`.
             bounds: A list of `(low, high)` pairs, a space, or a dict of either. None is unbounded, and needs `x0`.
             x0: A point that is evaluated first, exactly as given.
-            args: More arguments for `fun`.
+            args: More arguments for `fun`, as a tuple or a list.
             algorithm: What to run. The default suits the space and uses any gradients.
             max_evals: The most evaluations. With this or `max_time`, the search restarts until the limit or the
                 target. With neither, it has a default budget and stops when it has converged.
-            max_time: The most seconds, without compilation. On the device it is checked between generations.
+            max_time: The most seconds, without compilation. It is kept to about one batch of evaluations.
             target: Stop at a feasible value that is this good.
-            seed: A whole number or a JAX key. None is a fresh one.
+            seed: A whole number, a JAX key or a NumPy generator. None is a fresh one.
             jit: True if `fun` is JAX code. With False it can be any callable; it gets float64 NumPy points.
             grad: None uses gradients where they exist and prove useful, True insists, and False never does.
             progress: Whether to show a bar. By default, in a terminal or notebook after two seconds.
@@ -146,6 +183,10 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             workers: With `jit=False`, how many local processes evaluate at once; or how many calls `executor` gets.
             executor: With `jit=False`, any `concurrent.futures` executor, or a Dask client.
             on_error: With `jit=False`, "skip" records an evaluation that raises, or whose worker dies, as failed.
+            dtype: The precision of a JAX objective, float32 or float64. By default it is float64, unless the device or
+                the objective works only in float32. Your JAX settings stay as they are.
+            timeout: With `jit=False`, the seconds that one evaluation may take, in a worker. A call that overruns is
+                ended, and treated as one that raised `TimeoutError`.
 
         An exception from `fun`, or Ctrl-C, reaches the caller with the `Result` so far as its `result` attribute,
         which is None if nothing had been evaluated.
@@ -157,28 +198,36 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
         require_size("workers", workers)
         require_one_of("on_error", on_error, ("raise", "skip"))
-        if jit and (workers or executor is not None or on_error == "skip"):
-            raise ValueError("workers, executor and on_error are for Python objectives: pass jit=False, or use mesh")
+        require_range("timeout", timeout, 1e-6)
+        dtype = as_dtype(dtype)
+        if jit and (workers or executor is not None or on_error == "skip" or timeout is not None):
+            raise ValueError(
+                "workers, executor, timeout and on_error are for Python objectives: pass jit=False, or use mesh"
+            )
         if not jit and mesh is not None:
             raise ValueError("mesh is for JAX objectives; with jit=False use workers or executor")
-        args = args if isinstance(args, tuple) else (args,)
-        sense = {"maximize": maximize, "noisy": noisy}
-        settings: dict[str, Any] = sense | {"grad": grad, "batch_size": batch_size}  # type: ignore[operator]
-        problem = Problem(fun, bounds, args, x0, mesh=mesh, **settings) if jit else None
-        if seed is None and problem is not None and problem.mesh is not None and problem.mesh.is_multi_process:
+        if not jit and dtype is not None and dtype != FLOAT64:
+            raise ValueError("dtype is for JAX objectives; with jit=False the points are always float64")
+        mesh = as_mesh(mesh)
+        shared = mesh is not None and mesh.is_multi_process
+        if seed is None and shared:
             raise ValueError("processes that share a mesh need the same seed, so it cannot be None")
-        kind = "Python objective" if problem is None else f"JAX objective in {problem.domain.lower.dtype}"
-        rng, folder = open_run(checkpoint, kind, bounds, x0, args, algorithm, seed, max_evals, grad=grad, **sense)
+        args = as_args(fun, args, noisy)
+        identity: dict[str, Any] = {"grad": grad, "maximize": maximize, "noisy": noisy}
+        settings: dict[str, Any] = identity | {"batch_size": batch_size}
+        problem = None
+        if jit:
+            build = functools.partial(Problem, fun, bounds, args, x0, mesh=mesh, **settings)
+            problem = problem_in(_stored_dtype(checkpoint) if dtype is None else dtype, build, mesh)
+        kind = "Python objective" if problem is None else _jax_kind(problem.domain.lower.dtype)
+        rng, folder = open_run(checkpoint, kind, bounds, x0, args, algorithm, seed, max_evals, shared, **identity)
         limits = Limits(*(None if limit is None else float(limit) for limit in (max_evals, max_time, target)))
         call = _Call(algorithm, limits, rng, folder, (progress, callback))
-        if problem is not None:
-            runner = DeviceRunner(problem, is_default=algorithm is None)
-            if folder is not None:
-                runner.require_same_objective(folder)
-            return call.search(runner)
-        pool = Borrowed(executor, workers) if executor is not None else Processes(workers) if workers else Pool()
-        caller = Caller(fun, args, rng.integers(2**32, size=4).tolist() if noisy else None, on_error == "skip")
-        return call.search_in_python(caller, pool, bounds, x0, settings)
+        with folder or contextlib.nullcontext():
+            if problem is not None:
+                return call.search_on_device(problem)
+            caller = Caller(fun, args, rng.integers(2**32, size=4).tolist() if noisy else None, on_error == "skip")
+            return call.search_in_python(caller, _pool(executor, workers, timeout), bounds, x0, settings)
 
     optimize.__name__ = optimize.__qualname__ = "maximize" if maximize else "minimize"
     return optimize

@@ -12,6 +12,21 @@ from memejax.storage.checkpoint import RunFolder
 from memejax.storage.codec import encode
 from memejax.storage.digest import digest
 
+_GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence)
+
+
+def _as_entropy(seed: Any) -> Any:
+    """A seed as None, a whole number or a list of them. A generator is drawn from."""
+    if isinstance(seed, np.random.RandomState):
+        return seed.randint(2**32, size=4, dtype=np.uint32).tolist()
+    if isinstance(seed, _GENERATORS):
+        return np.random.default_rng(seed).integers(2**32, size=4).tolist()
+    if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        seed = jax.random.key_data(seed)
+    if isinstance(seed, jax.Array | np.ndarray):
+        seed = np.asarray(seed).tolist()
+    return int(seed) % 2**128 if isinstance(seed, int | np.integer) else seed
+
 
 def open_run(
     checkpoint: Any,
@@ -22,11 +37,14 @@ def open_run(
     algorithm: Algorithm | None,
     seed: Any,
     max_evals: int | None,
+    shared: bool = False,
+    catches_up: bool = False,
     **settings: Any,
 ) -> tuple[np.random.Generator, RunFolder | None]:
-    if isinstance(seed, jax.Array):
-        seed = np.asarray(seed if jax.dtypes.issubdtype(seed.dtype, np.integer) else jax.random.key_data(seed)).tolist()
-    seed = int(seed) % 2**128 if isinstance(seed, int | np.integer) else seed
+    """`shared` and `catches_up` are for `RunFolder`, and the `settings` are further parts of the run's identity."""
+    # A generator has moved on by the time that a run is resumed, so then the stored seed counts, as it does for None.
+    is_fixed = not isinstance(seed, _GENERATORS)
+    seed = _as_entropy(seed)
     if checkpoint is None:
         return np.random.default_rng(seed), None
     layout, columns = lay_out(as_space(bounds, x0))
@@ -34,8 +52,9 @@ def open_run(
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(layout.numbered())]
     identity: dict[str, Any] = {"kind": kind, "bounds": digest([names, options, *columns])}
     identity |= {"x0": None if x0 is None else digest(layout.ravel(x0)), "args": digest(args)}
-    identity |= {"algorithm": algorithm, "seed": seed, **settings}
+    identity |= {"algorithm": algorithm, "seed": seed if is_fixed else None, **settings}
     # The default algorithm depends on the budget, and must stay the same when a run is given more.
-    choices = {"seed": np.random.SeedSequence().entropy if seed is None else seed}
-    folder = RunFolder(checkpoint, identity, choices | {"max_evals": None if max_evals is None else float(max_evals)})
+    choices: dict[str, Any] = {"seed": np.random.SeedSequence().entropy if seed is None else seed}
+    choices["max_evals"] = None if max_evals is None else float(max_evals)
+    folder = RunFolder(checkpoint, identity, choices, shared, catches_up)
     return np.random.default_rng(folder.choices["seed"]), folder

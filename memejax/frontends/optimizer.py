@@ -1,14 +1,16 @@
 """`Optimizer`: a search for people who run the experiments themselves."""
 
 import math
+import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_instance, require_size
+from memejax.core.missing import is_missing, unmasked
 from memejax.core.outcome import Outcome
 from memejax.frontends.defaults import costly_algorithm
 from memejax.frontends.exchange import Exchange
@@ -16,6 +18,7 @@ from memejax.frontends.logbook import Logbook
 from memejax.frontends.opening import open_run
 from memejax.frontends.result import Result
 from memejax.frontends.trials import Trials, numbers_of
+from memejax.storage import attachments
 from memejax.storage.journal import Trial
 
 
@@ -24,12 +27,13 @@ class Optimizer:
 
     Args:
         bounds: A list of `(low, high)` pairs, a space, or a dict of either.
-        seed: A whole number or a JAX key. None is a fresh one.
+        seed: A whole number, a JAX key or a NumPy generator. None is a fresh one.
         algorithm: What suggests the points; by default `SurrogateAssisted()`.
         x0: The first suggestion.
         maximize: Look for the highest value.
         noisy: Points may be suggested again, and the answer is a recommendation, valued by fresh samples.
         checkpoint: A folder in which every `ask` and `tell` is recorded. An optimizer on the same folder goes on.
+            From its first `ask` or `tell` it is the folder's only writer, until it is closed or no longer referred to.
     """
 
     def __init__(
@@ -44,14 +48,42 @@ class Optimizer:
     ) -> None:
         if algorithm is not None:
             require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
-        settings = {"maximize": maximize, "noisy": noisy}
-        rng, folder = open_run(checkpoint, "Optimizer", bounds, x0, (), algorithm, seed, None, **settings)
+        settings: dict[str, Any] = {"maximize": maximize, "noisy": noisy}
+        rng, folder = open_run(
+            checkpoint, "Optimizer", bounds, x0, (), algorithm, seed, None, catches_up=True, **settings
+        )
+        self._folder = folder
+        self._is_closed = False
+        if folder is not None:
+            # A result outlives its optimizer, and must not keep the folder locked.
+            weakref.finalize(self, folder.close)
         self._trials = Trials(None if folder is None else folder.journal())
         self._exchange = Exchange(bounds, x0, self._trials, **settings)
         algorithm = algorithm or costly_algorithm(self._exchange.problem.task)
         self._algorithm = algorithm if algorithm.steady or noisy else Restarts(algorithm, "same")
         self._key, self._logbook = rng.integers(2**32, size=2, dtype=np.uint32), Logbook(self._exchange.problem.domain)
         self._exchange.begin(self._algorithm, self._key)
+        self._replay()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leave the checkpoint folder to others, as the end of a `with` block does. `result` can still be read."""
+        self._is_closed = True
+        if self._folder is not None:
+            self._folder.close()
+
+    def _prepare_to_write(self) -> None:
+        if self._is_closed:
+            raise ValueError("this Optimizer is closed. A new one on the same checkpoint folder goes on from here")
+        self._trials.claim()
+        self._replay()
+
+    def _replay(self) -> None:
         while self._trials.upcoming is not None:
             trial = self._trials.replayed()
             self._propose(trial.asked - self._exchange.asked)
@@ -70,6 +102,7 @@ class Optimizer:
         They come as the rows of an array if a point is an array, and otherwise as a list.
         """
         require_size("n", n, 0)
+        self._prepare_to_write()
         found, layout = self._propose(1 if n is None else n), self._exchange.problem.layout
         if self._trials.journal is not None:
             self._trials.journal.append(Trial(np.empty(0), math.nan, asked=self._exchange.asked))
@@ -90,22 +123,27 @@ class Optimizer:
 
         Args:
             points: Several points, a DataFrame with the columns of `result.trials`, or one point.
-            values: A number or an `Outcome` for each, or for the one. NaN or None is an experiment that failed.
+            values: A number or an `Outcome` for each, or for the one. NaN, None or a masked number is an experiment
+                that failed.
         """
         layout = self._exchange.problem.layout
+        values = values if isinstance(values, Outcome) else unmasked(values)
         if isinstance(values, Outcome) and np.ndim(values.value):
             columns = [[None] * len(values.value) if part is None else part for part in vars(values).values()]
             values = [Outcome(**dict(zip(vars(values), row, strict=True))) for row in zip(*columns, strict=True)]
         elif not isinstance(values, Sequence) and np.ndim(values) == 0:
             points, values = [points], [values]
         flat = layout.rows_of(points) if hasattr(points, "columns") else [self._flat(point) for point in points]
-        results = [numbers_of(math.nan if value is None else value) for value in values]
+        results = [numbers_of(math.nan if is_missing(value) else value) for value in values]
         if len(flat) != len(results):
             raise ValueError(f"there are {len(flat)} points but {len(results)} values")
         first = next((details or Outcome(0.0) for value, details in results if math.isfinite(value)), None)
-        for point, result in zip(flat, results, strict=True):
+        self._prepare_to_write()
+        for point, (value, details) in zip(flat, results, strict=True):
             self._require_inside(point)
-            self._trials.check(*result, first)
+            self._trials.check(value, details, first)
+            if self._folder is not None and details is not None:
+                attachments.encode(details.aux)
         for point, result in zip(flat, results, strict=True):
             self._enter(Trial(np.array(point, float), *result, asked=self._exchange.asked))
         if self._trials.journal is not None:

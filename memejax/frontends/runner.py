@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import jax
+import numpy as np
 from jax import Array
 
 from memejax.core.algorithm import Algorithm, Task, Wrapper
@@ -10,6 +12,7 @@ from memejax.core.outcome import Score
 from memejax.core.plan import Plan, Reply, Update, focus_on
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct
+from memejax.frontends.coarseness import Coarseness, coarseness_of_trials
 from memejax.frontends.trials import Trials
 
 
@@ -94,6 +97,11 @@ class Runner:
     workers = 1
     exhausted = False
 
+    @property
+    def repeats(self) -> int:
+        """How many points the search has asked for again, which were neither paid for nor counted."""
+        return 0
+
     def begin(self, algorithm: Algorithm, key: Any, max_evals: int, target: float | None) -> None:
         raise NotImplementedError
 
@@ -101,7 +109,10 @@ class Runner:
         raise NotImplementedError
 
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
-        """Run at most `generations`. Stop after one that converges, ends the run, or passes a limit given here."""
+        """Run at most `generations`. Stop after one that converges, ends the run, or passes a limit given here.
+
+        `pause_at` counts evaluations and `repeats` together.
+        """
         raise NotImplementedError
 
     def finish(self, wait: bool) -> Stretch | None:
@@ -115,6 +126,11 @@ class Runner:
     def snapshot(self) -> tuple[State, Any]:
         """The state with all that has been evaluated, even after an exception, and the best point's aux."""
         raise NotImplementedError
+
+    def coarseness(self, values: np.ndarray, value: float) -> Coarseness | None:
+        """Whether the values around the best point are too coarse to place it."""
+        assert self.trials is not None
+        return coarseness_of_trials(self.trials.kept, jax.device_get(self.problem.domain), values, value)
 
     def export(self) -> dict[str, Any] | None:
         """What `restore` needs, as plain data. None if the journal alone serves."""

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from memejax.composites.restarts import Restarts
@@ -25,6 +26,7 @@ _STRETCH_SECONDS = 0.1
 # With no limit given, the search stops after this share of the default budget without a relative gain of this size.
 _STALL_SHARE = {"device": 0.2, "python": 0.05, "costly": 0.005}
 _STALL_GAIN = 1e-8
+_ROUNDING = 64 * np.finfo(float).eps
 # The most of a time limit that a prelude may take.
 _PRELUDE_SHARE = 0.3
 
@@ -55,7 +57,12 @@ class Progress:
 
 
 class Search:
-    """`planned` is the budget that the algorithm was chosen for."""
+    """One run of an algorithm, with its restarts.
+
+    Args:
+        planned: The budget that the algorithm was chosen for.
+        is_foreign: It runs in another precision than the caller's, whose JAX could not work with its arrays.
+    """
 
     def __init__(
         self,
@@ -65,7 +72,9 @@ class Search:
         planned: int,
         rng: np.random.Generator,
         folder: RunFolder | None,
+        is_foreign: bool,
     ) -> None:
+        self._is_foreign = is_foreign
         task = runner.problem.task
         self.runner, self.limits, self.logbook, self.folder = runner, limits, Logbook(task.domain), folder
         self.stops_itself = limits.max_evals is None and limits.max_time is None
@@ -127,7 +136,7 @@ class Search:
             self.logbook.add(self.runner.finish(wait=True))
             if not began_ended:
                 self._keep(now=True)
-            return self.result(message)
+            return self._answer(message)
         except (Reshaped, Diverged):
             raise
         except BaseException as error:
@@ -154,7 +163,9 @@ class Search:
             share = max(spent / self.budget, runner.seconds / max(self.max_time, 1e-9))
             bar.update(runner.seconds, share, spent, stretch.best[-1])
             shown = None if callback is None else self.result("still running")
-            self.progress.verdict = self._limit_reached() or self._review(spent) or self._next_stage(spent, ended)
+            self.progress.verdict = (
+                self._limit_reached() or self._review(spent + runner.repeats) or self._next_stage(spent, ended)
+            )
             self._in_step = True
             if callback is not None and shown is not None and _asks_to_stop(callback, shown):
                 return "the callback stopped the search"
@@ -181,10 +192,20 @@ class Search:
             return ""
         result = self.result("")
         standing = (result.violation, result.fun)
-        if self.prelude is None and np.allclose(standing, self.progress.reviewed, rtol=_STALL_GAIN, atol=0):
+        if self.prelude is None and self._has_stalled(result):
             return f"converged: no gain in the last {self.stall:,} evaluations"
         self.progress.review_at, self.progress.reviewed = spent + self.stall, standing
         return ""
+
+    def _has_stalled(self, result: Result) -> bool:
+        violation, value = self.progress.reviewed
+        values = result.history.best[np.isfinite(result.history.best)]
+        size = abs(result.fun) if values.size else 0.0
+        # Beside a large constant part, a gain is held against all that has been gained.
+        whole_gain = float(np.ptp(values.astype(float))) if values.size else 0.0
+        least_gain = max(_STALL_GAIN * min(size, whole_gain), _ROUNDING * size)
+        same_value = math.isclose(result.fun, value, rel_tol=0, abs_tol=least_gain)
+        return same_value and math.isclose(result.violation, violation, rel_tol=_STALL_GAIN)
 
     def _next_stage(self, spent: int, ended: bool) -> str:
         runner, progress = self.runner, self.progress
@@ -192,7 +213,9 @@ class Search:
             findings = runner.snapshot()[0].search
             self._end_prelude(findings)
             runner.restart(self.algorithm, from_x0=True)
-            self.progress = Progress(spent + self.stall, stage_start=spent, findings=named_leaves(findings))
+            self.progress = Progress(
+                spent + runner.repeats + self.stall, stage_start=spent, findings=named_leaves(findings)
+            )
         elif ended:
             if self.stops_itself and not self.restarts:
                 return "converged"
@@ -202,9 +225,25 @@ class Search:
         return ""
 
     def result(self, message: str, interrupted: bool = False) -> Result:
-        runner, (state, aux), target = self.runner, self.runner.snapshot(), self.limits.target
+        runner = self.runner
+        state, aux = runner.snapshot()
+        if self._is_foreign:
+            state = jax.device_get(state)
+        target = None if self.limits.target is None else runner.problem.rounded(self.limits.target)
         sign, trials, seconds = runner.problem.sign, runner.trials, runner.seconds
         return Result.of(state, aux, sign, self.algorithm, self.logbook, trials, message, seconds, target, interrupted)
+
+    def _answer(self, message: str) -> Result:
+        """The last result, which does not claim more than the precision of its values allows."""
+        result = self.result(message)
+        if not math.isfinite(result.fun) or result.violation > 0 or self.runner.problem.noisy:
+            return result
+        coarseness = self.runner.coarseness(np.asarray(result.state.best.values, float), result.fun)
+        if coarseness is None:
+            return result
+        reason = self.result("no more was gained" if message.startswith("converged") else message).message
+        success = result.success and not coarseness.is_avoidable
+        return dataclasses.replace(result, success=success, message=f"{reason}; but {coarseness}")
 
 
 def _asks_to_stop(callback: Callable[[Result], Any], result: Result) -> bool:

@@ -1,6 +1,11 @@
 """The record of a Python objective's evaluations."""
 
+import copy
+import dataclasses
+import itertools
 import math
+import sys
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,9 +15,10 @@ from memejax.core.layout import Layout
 from memejax.core.objective import standardise
 from memejax.core.outcome import Outcome
 from memejax.storage.journal import Journal, Trial
+from memejax.storage.shelf import BYTES_ON_DISK, Shelf
 
-# A run that holds more numbers than this, counting 32 for each trial's own record, no longer keeps its trials.
-MOST_NUMBERS = 2**24
+# About what a trial takes beside its point.
+_RECORD_BYTES = 256
 _OWN_COLUMNS = ("value", "violation", "failed", "error", "seconds", "aux")
 
 
@@ -22,7 +28,18 @@ def numbers_of(returned: Any) -> tuple[float, Outcome | None]:
         return returned, None
     outcome = standardise(returned, np)
     plain = outcome.constraints is None and outcome.residuals is None and outcome.aux is None
-    return float(outcome.value), None if plain else outcome.replace(value=float(outcome.value))
+    value = float(outcome.value)
+    return value, None if plain else outcome.replace(value=value, aux=_copied(outcome.aux))
+
+
+def _copied(aux: Any) -> Any:
+    """The objective may write into the same buffer on its next call. What cannot be copied is kept itself."""
+    try:
+        return copy.deepcopy(aux)
+    except Exception:  # a lock, an open file or a connection, each with an error of its own
+        if type(aux) is dict:
+            return {key: _copied(part) for key, part in aux.items()}
+        return type(aux)(map(_copied, aux)) if type(aux) in (list, tuple) else aux
 
 
 def violation(trial: Trial) -> float:
@@ -35,16 +52,23 @@ def has_failed(trial: Trial) -> bool:
     return not (math.isfinite(trial.value) and math.isfinite(violation(trial)))
 
 
+def standing(trial: Trial, sign: float) -> tuple[float, float]:
+    """Lower is better: feasibility, then value."""
+    return (math.inf, math.inf) if has_failed(trial) else (violation(trial), sign * trial.value)
+
+
 def _shapes(details: Outcome | None) -> dict[str, Any]:
     parts = {name: getattr(details, name, None) for name in ("constraints", "residuals")}
     return {name: None if part is None else np.shape(part) for name, part in parts.items()}
 
 
-def _weight(part: Any) -> int:
-    """About how many numbers it holds."""
-    if isinstance(part, dict | list | tuple):
-        return sum(map(_weight, part.values() if isinstance(part, dict) else part))
-    return getattr(part, "nbytes", 8) // 8
+def _bytes_in(aux: Any) -> int:
+    """Roughly."""
+    if isinstance(aux, dict | list | tuple):
+        return 64 + sum(map(_bytes_in, aux.values() if isinstance(aux, dict) else aux))
+    if dataclasses.is_dataclass(aux) or isinstance(aux, types.SimpleNamespace):
+        return _bytes_in(getattr(aux, "__dict__", None))
+    return getattr(aux, "nbytes", None) or sys.getsizeof(aux)
 
 
 class Caller:
@@ -73,15 +97,29 @@ class Trials:
 
     Attributes:
         example: The first finite outcome, whose shapes all others must have.
-        replay: What the journal held when it was opened, from `upcoming` on. These are entered again, not paid for.
+        upcoming: The next of those that the journal held when it was opened. They are entered again, not paid for.
+        kept: The trials, with their violation as their only constraint, and with no residuals or aux.
     """
 
     def __init__(self, journal: Journal | None = None) -> None:
-        self.journal, self.kept, self.count = journal, list[Trial](), 0
+        self.journal = journal
+        self.count = 0
         self.example: Outcome | None = None
-        self._shapes, self._is_plain, self.room = _shapes(None), False, float(MOST_NUMBERS)
+        self.kept = Shelf()
+        # Apart, so that a large aux never crowds out the points.
+        self._auxes = Shelf()
+        self._is_plain = False
         self._replay: Iterator[Trial] = iter(()) if journal is None else journal.recorded()
         self.upcoming = next(self._replay, None)
+
+    def claim(self) -> None:
+        """Before an evaluation is paid for. What other writers have added to the journal becomes `upcoming`."""
+        if self.journal is not None:
+            seen = self.journal.count
+            self.journal.claim()
+            if self.journal.count > seen:
+                self._replay = self.journal.recorded(skip=seen)
+                self.upcoming = next(self._replay, None)
 
     def __getstate__(self) -> dict[str, Any]:
         """A result can be pickled or copied, without the open file."""
@@ -106,12 +144,13 @@ class Trials:
                 self.example = (trial.details or Outcome(0.0)).replace(aux=None)
                 self._is_plain = _shapes(self.example) == _shapes(None)
         self.count += 1
-        self.room -= 32 + len(trial.values)
-        if trial.details is not None:
-            parts = (trial.details.constraints, trial.details.residuals, trial.details.aux)
-            self.room -= sum(map(_weight, parts))
-        if self.room >= 0:
-            self.kept.append(trial)
+        if trial.details is None:
+            self.kept.add(trial, _RECORD_BYTES + trial.values.nbytes)
+        else:
+            broken = None if trial.details.constraints is None else Outcome(trial.value, violation(trial))
+            self.kept.add(trial._replace(details=broken), 2 * _RECORD_BYTES + trial.values.nbytes)
+            if trial.details.aux is not None:
+                self._auxes.add((self.count - 1, trial.details.aux), _bytes_in(trial.details.aux))
         if is_new and self.journal is not None:
             self.journal.append(trial)
 
@@ -119,14 +158,17 @@ class Trials:
         """A DataFrame of the first `count` trials."""
         import pandas as pd  # here, since it is slow to load
 
-        if count > len(self.kept):
-            raise ValueError(f"this run was too long to keep its trials: more than {MOST_NUMBERS:,} numbers")
-        trials = self.kept[:count]
+        trials = list(itertools.islice(self.kept, count))
+        if len(trials) < count:
+            raise ValueError(
+                f"only {len(trials):,} of this run's {count:,} trials could be kept: they filled the temporary folder, "
+                f"or the limit of {BYTES_ON_DISK / 2**30:g} GiB"
+            )
         table = np.array([trial.values for trial in trials]).reshape(count, len(layout.sorts))
         columns: dict[str, Any] = {}
         for name, column in layout.named_columns(table):
-            # Pandas would turn the option None into NaN.
-            kind = object if isinstance(column, list) and any(option is None for option in column) else None
+            # Pandas would turn None into NaN, and 1 beside 2.5 into 1.0.
+            kind = object if isinstance(column, list) and len(set(map(type, column))) > 1 else None
             columns[f"x.{name}" if name in _OWN_COLUMNS else name] = pd.Series(column, dtype=kind)
         columns["value"] = np.array([trial.value for trial in trials], float)
         if self.example is not None and self.example.constraints is not None:
@@ -134,7 +176,7 @@ class Trials:
         columns["failed"] = np.array([has_failed(trial) for trial in trials], bool)
         columns["error"] = [trial.error for trial in trials]
         columns["seconds"] = np.array([trial.seconds for trial in trials], float)
-        auxes = [getattr(trial.details, "aux", None) for trial in trials]
-        if any(aux is not None for aux in auxes):
-            columns["aux"] = pd.Series(auxes, dtype=object)
+        auxes = dict(itertools.takewhile(lambda entry: entry[0] < count, self._auxes))
+        if auxes:
+            columns["aux"] = pd.Series(np.fromiter(map(auxes.get, range(count)), object, count), dtype=object)
         return pd.DataFrame(columns)

@@ -12,7 +12,7 @@ import numpy as np
 from memejax.programs import BUILT_IN
 from memejax.regression.formula import Call, Factor, Sum, Term, evaluate, sums
 from memejax.regression.writing import to_text
-from memejax.storage.checkpoint import write_atomically
+from memejax.storage.files import write_atomically
 
 FORMAT = 1
 _KIND = "memejax formula"

@@ -18,7 +18,7 @@ class Opaque(Exception):
     """A value that only its owner can supply, such as a function."""
 
 
-def _class_name(kind: type) -> str:
+def class_name(kind: type) -> str:
     """Our own classes go by their bare names, so that they may move between modules."""
     return kind.__name__ if kind.__module__.startswith("memejax.") else f"{kind.__module__}:{kind.__qualname__}"
 
@@ -30,9 +30,10 @@ def _subclasses(kind: type) -> Iterator[type]:
         yield from _subclasses(each)
 
 
-def _class_named(name: str, base: type) -> Any:
+def class_named(name: str, base: type) -> Any:
     """Among the classes already defined. Of two with one name, as after a notebook's cell is run again, the later."""
-    found = [kind for kind in _subclasses(base) if _class_name(kind) == name and kind.__module__ in sys.modules]
+    namesakes = (kind for kind in _subclasses(base) if name.endswith(kind.__name__))
+    found = [kind for kind in namesakes if kind.__module__ in sys.modules and class_name(kind) == name]
     if not found:
         raise Opaque(f"the class {name}, which is not defined")
     return found[-1]
@@ -61,9 +62,9 @@ def encode(value: Any) -> Any:
     if isinstance(value, Programs):
         return {"programs": {name: encode(getattr(value, name)) for name in value.__dataclass_fields__}}
     if isinstance(value, Struct):
-        return {"struct": _class_name(type(value)), "fields": {name: encode(own) for name, own in vars(value).items()}}
+        return {"struct": class_name(type(value)), "fields": {name: encode(own) for name, own in vars(value).items()}}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return {"record": _class_name(type(value)), "items": encode(list(value))}
+        return {"record": class_name(type(value)), "items": encode(list(value))}
     return {"opaque": type(value).__name__} | ({"digest": digest(value)} if callable(value) else {})
 
 
@@ -91,11 +92,11 @@ def decode(data: Any) -> Any:
             settings["functions"] = [each.name for each in settings["functions"]]
             return Programs(**settings)
         case {"struct": name, "fields": fields}:
-            node = object.__new__(_class_named(name, Struct))
+            node = object.__new__(class_named(name, Struct))
             vars(node).update({field: decode(own) for field, own in fields.items()})
             return node
         case {"record": name, "items": items}:
-            return tuple.__new__(_class_named(name, tuple), decode(items))
+            return tuple.__new__(class_named(name, tuple), decode(items))
         case {"opaque": name}:
             raise Opaque(f"a {name}")
     return data

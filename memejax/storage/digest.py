@@ -23,6 +23,8 @@ def digest(value: Any, within: tuple[int, ...] = ()) -> str:
         value = to_host(
             jax.random.key_data(value) if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else value
         )
+    if np.ma.isMaskedArray(value) and value.mask is not np.ma.nomask:
+        value = [value.filled(), value.mask]
     if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         hasher.update(f"{value.dtype}{value.shape}".encode())
         hasher.update(np.ravel(value).view(np.uint8).data)

@@ -4,20 +4,22 @@ A record is its length, a CRC-32 of that length, a CRC-32 of the rest, then `_HE
 anything else. All numbers are little-endian.
 """
 
+import itertools
 import json
 import os
 import struct
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from memejax.core.outcome import Outcome
-from memejax.storage.codec import Opaque, decode, encode, without_opaque
-from memejax.storage.snapshots import CheckpointError
+from memejax.storage import attachments
+from memejax.storage.codec import decode, encode
+from memejax.storage.files import CheckpointError
 
 _FRAME = struct.Struct("<III")
 _HEAD = struct.Struct("<dddQI")
@@ -49,28 +51,48 @@ def _decoded(payload: bytes) -> Trial:
     value, seconds, clock, asked, size = _HEAD.unpack_from(payload)
     values, rest = np.frombuffer(payload, "<f8", size, _HEAD.size), payload[_HEAD.size + 8 * size :]
     error, numbers, stored_aux = json.loads(rest) if rest else ("", None, None)
-    try:
-        aux = decode(without_opaque(stored_aux))
-    except Opaque:
-        aux = None
+    aux = attachments.decode(stored_aux)
     details = None if numbers is None else Outcome(value, *decode(numbers)).replace(aux=aux)
     return Trial(values.copy(), value, details, seconds, clock, asked, error)
 
 
 class Journal:
-    """Opening one checks it, and cuts off a last record that was only partly written."""
+    """Opening one checks it, and changes nothing. A last record that was only partly written is passed over.
 
-    def __init__(self, path: Path) -> None:
+    Attributes:
+        claim: Makes this run the only writer. Call it before paying for what will be appended.
+        count: How many records it holds.
+    """
+
+    def __init__(self, path: Path, claim: Callable[[], None]) -> None:
         self._path = path
-        path.touch()
-        self._size, self.count, self._synced = 0, 0, time.monotonic()
-        for payload in self._payloads(path.stat().st_size):
-            self._size, self.count = self._size + _FRAME.size + len(payload), self.count + 1
-        os.truncate(path, self._size)
+        self.claim = claim
+        self.count = 0
+        self._size = 0
+        self._synced = time.monotonic()
         self._descriptor: int | None = None
+        self._scan()
 
-    def _payloads(self, end: int) -> Iterator[bytes]:
+    def _scan(self) -> int:
+        """Count the whole records that have not been seen yet, and give the size of the file."""
+        end = self._path.stat().st_size if self._path.exists() else 0
+        if end < self._size:
+            raise CheckpointError(f"{self._path} has been cut short or deleted since it was opened")
+        for payload in self._payloads(self._size, end):
+            self._size += _FRAME.size + len(payload)
+            self.count += 1
+        return end
+
+    def mend(self) -> None:
+        """For a new writer: count what others have added, and cut off a record that was only partly written."""
+        if self._scan() > self._size:
+            os.truncate(self._path, self._size)
+
+    def _payloads(self, begin: int, end: int) -> Iterator[bytes]:
+        if begin == end:
+            return
         with self._path.open("rb") as file:
+            file.seek(begin)
             while file.tell() + _FRAME.size <= end:
                 start, frame = file.tell(), file.read(_FRAME.size)
                 length, length_check, check = _FRAME.unpack(frame)
@@ -84,23 +106,26 @@ class Journal:
                     )
                 yield payload
 
-    def recorded(self) -> Iterator[Trial]:
-        """The trials that are in it now."""
-        return map(_decoded, self._payloads(self._size))
+    def recorded(self, skip: int = 0) -> Iterator[Trial]:
+        """The trials that are in it now, after the first `skip`."""
+        return map(_decoded, itertools.islice(self._payloads(0, self._size), skip, None))
 
     def append(self, trial: Trial) -> None:
+        """Raises `TypeError`, with nothing written, if its `aux` cannot be stored."""
         values, value, details, seconds, clock, asked, error = trial
         payload = _HEAD.pack(value, seconds, clock, asked, len(values)) + values.astype("<f8", copy=False).tobytes()
         if details is not None:
             payload += json.dumps(
-                [error, encode([details.constraints, details.residuals]), encode(details.aux)]
+                [error, encode([details.constraints, details.residuals]), attachments.encode(details.aux)]
             ).encode()
         elif error:
             payload += json.dumps([error, None, None]).encode()
         length = len(payload)
         record = _FRAME.pack(length, zlib.crc32(length.to_bytes(4, "little")), zlib.crc32(payload)) + payload
         if self._descriptor is None:
-            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
+            self.claim()
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+            self._descriptor = os.open(self._path, flags, 0o666)
         if os.lseek(self._descriptor, 0, os.SEEK_END) != self._size:
             raise CheckpointError(f"{self._path} was changed by another run that uses the same folder")
         try:

@@ -1,4 +1,4 @@
-"""`save` and `load`: pytrees on disk, through Orbax.
+"""`save` and `load`: pytrees on disk.
 
 A folder holds numbered snapshots, of which the last two are kept. Each appears whole or not at all.
 """
@@ -6,6 +6,7 @@ A folder holds numbered snapshots, of which the last two are kept. Each appears 
 import json
 import os
 import shutil
+import uuid
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -15,16 +16,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 
 from memejax.core.mesh import to_host
 from memejax.storage.codec import Opaque, decode, encode
+from memejax.storage.files import CheckpointError, local_path, write_durably
 
-FORMAT = 1
+FORMAT = 2
 _PREFIX = "snapshot-"
-
-
-class CheckpointError(ValueError):
-    """A checkpoint is damaged, too new, or belongs to something else."""
 
 
 class Damaged(CheckpointError):
@@ -32,8 +31,8 @@ class Damaged(CheckpointError):
 
 
 def require_format(found: Any, where: Any, known: int = FORMAT) -> None:
-    if found != known:
-        raise CheckpointError(f"{where} has format version {found!r}, and this memejax reads version {known}")
+    if found not in range(1, known + 1):
+        raise CheckpointError(f"{where} has format version {found!r}, and this memejax reads up to version {known}")
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:
@@ -53,15 +52,7 @@ def filled(like: Any, leaves: dict[str, Any]) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in wanted])
 
 
-def checkpointer() -> tuple[Any, Any]:
-    # Here, since it is slow to load. It uses names that JAX has deprecated, which is not our users' concern.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        import orbax.checkpoint as ocp
-
-    return ocp.Checkpointer(ocp.CompositeCheckpointHandler()), ocp.args
-
-
-def _numbered(folder: Path) -> list[Path]:
+def snapshot_paths(folder: Path) -> list[Path]:
     """The finished snapshots, newest first."""
     found = [path for path in folder.glob(f"{_PREFIX}*") if path.name.removeprefix(_PREFIX).isdigit()]
     return sorted(found, key=lambda path: -int(path.name.removeprefix(_PREFIX)))
@@ -76,7 +67,23 @@ def save(folder: str | os.PathLike, tree: Any) -> None:
 
     With several processes, all must call it, on a folder that they share.
     """
-    folder, entries, pieces = Path(folder).absolute(), [], [np.zeros(1, np.uint8)]
+    write_snapshot(local_path(folder), tree, shared=jax.process_count() > 1)
+
+
+def write_snapshot(folder: Path, tree: Any, shared: bool) -> None:
+    """If the tree is `shared` by all processes, the first writes it and the others wait."""
+    header, data = _serialised(tree)
+    if not shared or jax.process_index() == 0:
+        _write(folder, header, data)
+    if shared:
+        multihost_utils.sync_global_devices("memejax snapshot")
+
+
+def _serialised(tree: Any) -> tuple[dict[str, Any], np.ndarray]:
+    """A header that lists the leaves, and all their bytes."""
+    entries = []
+    # The leaves start at byte 1, since format 1 could not store an empty array.
+    pieces = [np.zeros(1, np.uint8)]
     for name, leaf in named_leaves(tree).items():
         entry: dict[str, Any] = {"name": name, "on_device": isinstance(leaf, jax.Array)}
         if entry["on_device"] and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
@@ -92,33 +99,48 @@ def save(folder: str | os.PathLike, tree: Any) -> None:
             except Opaque as error:
                 raise TypeError(f"cannot save {name or 'this'}, which is or holds {error}") from None
         entries.append(entry)
-    # One array, since Orbax pays for each and refuses empty ones.
-    index, data = {"structure": encode(jax.tree.structure(tree)), "leaves": entries}, np.concatenate(pieces)
-    header = {"format": FORMAT, "bytes": len(data), "checksum": _checksum(index, data), "index": index}
+    index = {"structure": encode(jax.tree.structure(tree)), "leaves": entries}
+    data = np.concatenate(pieces)
+    return {"format": FORMAT, "bytes": len(data), "checksum": _checksum(index, data), "index": index}, data
+
+
+def _write(folder: Path, header: dict[str, Any], data: np.ndarray) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    older = _numbered(folder)
-    target = folder / f"{_PREFIX}{int(older[0].name.removeprefix(_PREFIX)) + 1 if older else 1}"
-    orbax, args = checkpointer()
+    older = snapshot_paths(folder)
+    number = int(older[0].name.removeprefix(_PREFIX)) + 1 if older else 1
+    target = folder / f"{_PREFIX}{number}"
+    scratch = folder / f"{target.name}.{uuid.uuid4().hex}.tmp"
     try:
-        orbax.save(target, args.Composite(header=args.JsonSave(header), arrays=args.PyTreeSave({"data": data})))
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-        raise OSError(f"could not write {target}; anything saved there before is intact: {error}") from error
-    if jax.process_index() == 0:
-        for path in set(folder.glob(f"{_PREFIX}[0-9]*")) - {target, *older[:1]}:
-            shutil.rmtree(path)
+        (scratch / "header").mkdir(parents=True)
+        write_durably(scratch / "header/metadata", json.dumps(header).encode())
+        write_durably(scratch / "leaves", data.data)
+        scratch.rename(target)
+    except OSError as error:
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise OSError(error.errno, f"could not write {target}; what was saved before is intact: {error}") from error
+    # With the old snapshots goes whatever a killed run had half written.
+    for path in set(folder.glob(f"{_PREFIX}[0-9]*")) - {target, *older[:1]}:
+        shutil.rmtree(path)
+
+
+def _format_1_leaves(path: Path) -> np.ndarray:
+    """Orbax wrote them as one Zarr array, in the database of its first process."""
+    import tensorstore  # here, since only old files need it
+
+    database = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{path / 'arrays/ocdbt.process_0'}/"}}
+    return tensorstore.open({"driver": "zarr", "kvstore": database, "path": "data"}).result().read().result()
 
 
 def _read(path: Path) -> tuple[Any, dict[str, Any]]:
     """The encoded structure, and the leaves by name."""
-    orbax, args = checkpointer()
     try:
-        header = orbax.restore(path, args.Composite(header=args.JsonRestore()))["header"]
+        header = json.loads((path / "header/metadata").read_bytes())
         require_format(header["format"], path)
-        data = orbax.restore(path, args.Composite(arrays=args.PyTreeRestore()))["arrays"]["data"]
+        data = _format_1_leaves(path) if header["format"] == 1 else np.fromfile(path / "leaves", np.uint8)
         intact = len(data) == header["bytes"] and _checksum(header["index"], data) == header["checksum"]
     except CheckpointError:
         raise
-    except Exception as error:  # Orbax and TensorStore raise many kinds
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise Damaged(f"{path} is damaged: {str(error)[:200]}") from error
     if not intact:
         raise Damaged(f"{path} is damaged: its checksum does not match")
@@ -146,7 +168,7 @@ def _whole(structure: Any, leaves: dict[str, Any]) -> Any:
 
 def intact_snapshots(folder: Path) -> Iterator[Any]:
     """Each tree that can still be read, newest first. If there are some but none can, the first error is raised."""
-    errors, paths = [], _numbered(folder.absolute())
+    errors, paths = [], snapshot_paths(folder)
     for path in paths:
         try:
             yield _whole(*_read(path))
@@ -163,7 +185,7 @@ def load(folder: str | os.PathLike, like: Any = None) -> Any:
         like: A tree of the same structure, such as a fresh state. Shapes and dtypes are checked against it. It is
             needed where the structure holds functions or other objects that are not data.
     """
-    paths = _numbered(Path(folder).absolute())
+    paths = snapshot_paths(local_path(folder))
     if not paths:
         raise FileNotFoundError(f"nothing was saved in {folder}")
     try:

@@ -48,8 +48,8 @@ def test_a_run_of_the_default_on_a_jax_objective(stored):
 def test_a_run_on_a_python_objective(stored):
     paid = []
     settings = {"jit": False, "algorithm": mj.CMAES(), "max_evals": 30, "checkpoint": stored / "python"}
-    result = mj.minimize(paid.append, BOUNDS, **settings)
-    assert not paid
+    result = mj.minimize(lambda x: paid.append(x.tolist()) or simulator(x), BOUNDS, **settings)
+    assert paid == [result.x.tolist()]
     assert len(result.trials) == 30
     assert (result.fun, result.aux) == (simulator(result.x).value, simulator(result.x).aux)
 

@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import os
 import shutil
@@ -87,7 +88,7 @@ def test_another_problem_never_gets_the_old_answer(tmp_path):
 
 
 class Simulator:
-    """Crashes once at each of some calls."""
+    """Crashes once at each of some calls. Its folders are resumed without the call that verifies the objective."""
 
     def __init__(self, crashes=(), outcome=float):
         self.paid, self.crashes, self.outcome = [], set(crashes), outcome
@@ -100,6 +101,9 @@ class Simulator:
         return self.outcome(np.sum((x - 1) ** 2) + sum(rng.normal() for rng in noise))
 
     def minimize(self, **settings):
+        if (folder := settings.get("checkpoint")) is not None:
+            where = folder if isinstance(folder, mj.Checkpoint) else mj.Checkpoint(folder)
+            settings["checkpoint"] = dataclasses.replace(where, verify=False)
         while True:
             try:
                 return mj.minimize(self, BOUNDS, jit=False, **settings)

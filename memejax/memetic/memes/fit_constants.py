@@ -9,6 +9,7 @@ from jax import Array
 from memejax.core.algorithm import Task
 from memejax.core.checks import require_range, require_size
 from memejax.core.domain import build_domain
+from memejax.core.layout import lay_out
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, columns, static, take
 from memejax.core.spaces import Box
@@ -58,7 +59,7 @@ class FitConstants(ProgramMeme):
 
     def _subtask(self, task: Task, places: Any = None) -> Task:
         """The constants as unbounded variables. Those that the program does not have are fixed."""
-        domain = build_domain(Box(-np.inf, np.inf, shape=self.most), np.zeros(self.most))[1]
+        domain, _ = build_domain(*lay_out(Box(-np.inf, np.inf, shape=self.most)), np.zeros(self.most))
         if places is not None:
             ends = ("lower", "upper", "home_lower", "home_upper", "low_value", "high_value")
             domain = domain.replace(

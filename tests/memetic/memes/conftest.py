@@ -14,6 +14,7 @@ import pytest
 
 import memejax as mj
 from memejax.core.domain import build_domain
+from memejax.core.layout import lay_out
 from memejax.core.outcome import worst
 from memejax.core.spaces import as_space
 
@@ -72,7 +73,7 @@ class Search:
         self.dtype = jnp.result_type(float)
         self.start, self.radius = np.asarray(self.start, float), self.dtype.type(self.radius)
         output = self.fun(self.start)
-        _, domain, _ = build_domain(as_space(self.space), None)
+        domain, _ = build_domain(*lay_out(as_space(self.space)), None)
         residuals = np.size(output) if np.ndim(output) else 0
         self.task = jax.device_put(mj.Task(domain, residuals=residuals, gradients=self.offered, jacobians=self.offered))
         self.point, self.state = begin(self.meme, self.task, self.start, self.radius)

@@ -1,0 +1,62 @@
+"""The outcomes at the points of a discrete space, so that a serial search pays for none of them twice."""
+
+import hashlib
+
+import numpy as np
+
+from memejax.core.domain import Domain
+from memejax.frontends.spares import count_points, key_of
+from memejax.storage.journal import Trial
+
+# A repeat costs no call but still some time, so a search may ask for this many with each new point, and run this
+# many ahead. Beyond that it has nothing new to suggest, and spare points use the budget.
+_REPEATS_PER_POINT = 16
+_MOST_AHEAD = 1000
+_NO_VALUES = np.empty(0)
+
+
+def _digest(values: np.ndarray) -> bytes:
+    return hashlib.blake2b(key_of(values), digest_size=16).digest()
+
+
+class KnownPoints:
+    """Outcomes by a hash of their points.
+
+    Attributes:
+        repeats: How often a known point has been asked for, and `surplus` how many of those are over the allowance.
+    """
+
+    def __init__(self, domain: Domain) -> None:
+        self._trials: dict[bytes, Trial] = {}
+        self._size = count_points(domain)
+        self.repeats = 0
+        self.surplus = 0
+
+    @staticmethod
+    def suits(domain: Domain) -> bool:
+        """With a free real variable a point is hardly ever asked for again."""
+        return (domain.has_discrete or bool(domain.structures)) and not domain.smooth.any()
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self._trials) >= self._size
+
+    @property
+    def needs_spares(self) -> bool:
+        return self.surplus > _MOST_AHEAD
+
+    def is_new(self, values: np.ndarray) -> bool:
+        return _digest(values) not in self._trials
+
+    def add(self, trial: Trial) -> None:
+        # A repeat never becomes the best point, so its aux is not needed.
+        details = None if trial.details is None else trial.details.replace(aux=None)
+        self._trials[_digest(trial.values)] = Trial(_NO_VALUES, trial.value, details)
+        self.surplus = max(self.surplus - _REPEATS_PER_POINT, 0)
+
+    def recall(self, values: np.ndarray) -> Trial | None:
+        trial = self._trials.get(_digest(values))
+        if trial is not None:
+            self.repeats += 1
+            self.surplus += 1
+        return trial

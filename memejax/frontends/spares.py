@@ -1,0 +1,61 @@
+"""Points that have not been evaluated, for when an algorithm asks only for known ones."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from memejax.core import random
+from memejax.core.compiled import Compiled
+from memejax.core.domain import Domain
+from memejax.core.mesh import float64
+
+_BATCH = 128
+_MOST_BATCHES = 256
+
+
+def key_of(values: np.ndarray) -> bytes:
+    """The same for equal points. Adding zero turns -0.0 into 0.0."""
+    return (values + 0.0).tobytes()
+
+
+def count_points(domain: Domain) -> float:
+    """How many points a domain in NumPy has. It is infinite with reals or programs, or beyond 2**60."""
+    if domain.structures or domain.smooth.any():
+        return math.inf
+    sizes = domain.high_value - domain.low_value + 1
+    return math.inf if np.log2(sizes).sum() > 60 else math.prod(map(int, sizes))
+
+
+def _random_values(domain: Domain, best: Array, words: Array) -> Array:
+    """First some at many distances from the best, then some from anywhere."""
+    point_key, share_key = random.split(random.from_words(words))
+    points = domain.sample(point_key, _BATCH)
+    centre = domain.encode(best)[None]
+    near = (np.arange(_BATCH)[:, None] < _BATCH // 4) & domain.smooth[None]
+    shares = 1e-3 ** random.uniform(share_key, (_BATCH, 1))
+    return domain.decode(jnp.where(near, centre + shares * (points - centre), points))
+
+
+def _every_point(domain: Domain) -> Iterator[np.ndarray]:
+    sizes = (domain.high_value - domain.low_value + 1).astype(np.int64)
+    strides = np.cumprod(sizes) // sizes
+    return (domain.low_value + number // strides % sizes for number in range(math.prod(sizes.tolist())))
+
+
+def spare_point(
+    compiled: Compiled, domain: Domain, best: np.ndarray, is_new: Callable[[np.ndarray], bool], rng: np.random.Generator
+) -> np.ndarray | None:
+    """The flat values of a new point, or None if the space is used up."""
+    for _ in range(_MOST_BATCHES):
+        with float64():
+            batch = compiled.jit(_random_values)(domain, best, rng.integers(2**32, size=2, dtype=np.uint32))
+        found = next(filter(is_new, np.asarray(batch)), None)
+        if found is not None:
+            return found
+    # Chance can miss the last few. Going through them in order passes only known points, so it ends soon.
+    domain = jax.device_get(domain)
+    return next(filter(is_new, _every_point(domain)), None) if count_points(domain) < math.inf else None
