@@ -79,7 +79,9 @@ def take(tree: Tree, index: Any) -> Tree:
     """Rows of every leaf. An array index must be in range and not negative, which spares the checks."""
     if isinstance(index, int | slice):
         return jax.tree.map(lambda leaf: leaf[index], tree)
-    return jax.tree.map(lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), tree)
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(leaf).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), tree
+    )
 
 
 def columns(array: Any, indices: Any) -> Any:
