@@ -1,5 +1,6 @@
 """The table as the search sees it: a shuffled sample in tiles, and views of the target."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ _LOG_ZERO = -1e5
 # Up to this many rows, neither their order nor giving a row twice in place of a weight of 2 changes the result.
 _MOST_SORTED = 4096
 _LARGEST, _MOST_REPEATS = 1e140, 8
+# A weight that says little, as a share of the largest.
+_LIGHT = 1e-3
 
 
 class View(NamedTuple):
@@ -32,11 +35,33 @@ class View(NamedTuple):
     def slope(self, values: np.ndarray) -> np.ndarray:
         return np.ones_like(values) if self.knee is None else 1 / np.hypot(1, values / self.knee)
 
+    def weights(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Of the warped errors, from weights of at most 1.
+
+        Weights such as `1 / y**2` already make errors relative. So a row is discounted by the warp or by its own
+        weight, whichever does more, and never by both.
+        """
+        if self.knee is None:
+            return weights
+        return np.minimum(np.sqrt(weights) / self.slope(target), 1) ** 2
+
 
 class Rows(NamedTuple):
     columns: np.ndarray
     target: np.ndarray
     weights: np.ndarray
+
+
+def _drawn(y: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rows in random order. Where a few outweigh the rest they take every other place, so that no sample lacks them."""
+    drawn = rng.choice(len(y), min(len(y), TILE * MOST_TILES), replace=False)
+    # Under weights like `1 / y**2` the lightest rows are as precise as any, relative to their size.
+    precisions = np.sqrt(weights) * np.abs(y)
+    heavy = np.flatnonzero((weights > _LIGHT) | (precisions > math.sqrt(_LIGHT) * precisions.max()))
+    if 4 * len(heavy) > len(y):
+        return drawn
+    heavy = rng.permutation(heavy)[: len(drawn) // 2]
+    return np.insert(drawn, np.arange(len(heavy)), heavy)
 
 
 class Data:
@@ -65,17 +90,19 @@ class Data:
         if len(y) <= _MOST_SORTED:
             table, owners = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)
             X, y, weights = table[:, :-1], table[:, -1], np.bincount(owners, weights)
-            weights = (weights / weights.max()).astype(np.float32).astype(float)
+            # Rounding hides the order of the sums. Only the mantissa is rounded, since float32 has too few decades.
+            mantissas, exponents = np.frexp(weights / weights.max())
+            weights = np.ldexp(mantissas.astype(np.float32).astype(float), exponents)
         self.distinct, self.repeats = len(y), min(max(count / len(y), 1), _MOST_REPEATS)
         lowest, highest = X.min(axis=0), X.max(axis=0)
         self.positive, self.unsigned = (lowest > 0).tolist(), (lowest >= 0).tolist()
         self.varying = np.flatnonzero(lowest < highest).tolist()
-        chosen = rng.choice(len(y), min(len(y), TILE * MOST_TILES), replace=False)
+        chosen = _drawn(y, weights, rng)
         # The rows at the ends of each range say most about a formula, and are where it may be undefined.
         ends = np.unique([y.argmin(), y.argmax(), *X.argmin(axis=0)[:8], *X.argmax(axis=0)[:8]])
         others = np.unique([(own.argmin(), own.argmax(), np.abs(own).argmin()) for own in X.T[:64]])
         ordered = np.concatenate([ends, chosen[: 4 * TILE], others, chosen])
-        chosen = ordered[np.sort(np.unique(ordered, return_index=True)[1])][: len(chosen)]
+        chosen = ordered[np.sort(np.unique(ordered, return_index=True)[1])][: TILE * MOST_TILES]
         self.sample = Rows(np.ascontiguousarray(X[chosen].T), y[chosen], weights[chosen])
         self.tiles = -(-len(chosen) // TILE)
         magnitudes = np.abs(self.sample.columns)
@@ -87,7 +114,8 @@ class Data:
 
     def rows(self, view: View, most: int = TILE * MOST_TILES) -> Rows:
         span = slice(view.first * TILE, view.first * TILE + min(view.tiles * TILE, most))
-        return Rows(self.sample.columns[:, span], self.sample.target[span], self.sample.weights[span])
+        target = self.sample.target[span]
+        return Rows(self.sample.columns[:, span], target, view.weights(target, self.sample.weights[span]))
 
     def tiled(self, array: np.ndarray, mode: str = "wrap") -> np.ndarray:
         """[..., rows] as [tiles, ..., TILE], with room for the most tiles so that every table has one shape."""

@@ -13,7 +13,7 @@ import numpy as np
 from memejax.core.fingerprint import Traced
 from memejax.core.mesh import float64
 from memejax.regression import least_squares
-from memejax.regression.data import TILE, Data, Rows, View
+from memejax.regression.data import TILE, Data, View
 from memejax.regression.encoding import NODES, NUMBERS, SLOTS, TABLE, Encoder, Encoding, Unfit, grammar_for
 from memejax.regression.formula import Sum, measure, shape_of
 from memejax.regression.least_squares import Fitted, Jobs, Order, Tiles
@@ -21,6 +21,13 @@ from memejax.regression.vocabulary import Vocabulary
 
 BATCH = 32
 THREADS = 2
+# The loss that counts as exact, as a share of the variance.
+_EXACT = 1e-21
+
+
+def _rounding(values: np.ndarray, centre: float | np.ndarray) -> np.ndarray:
+    """For each value, the error within which a prediction of it counts as exact."""
+    return np.maximum(math.sqrt(_EXACT) * np.abs(values - centre), 30 * np.finfo(float).eps * np.abs(values))
 
 
 @dataclasses.dataclass(eq=False)
@@ -83,6 +90,7 @@ class Fitter:
     def __init__(self, data: Data, vocabulary: Vocabulary, loss: Callable[..., Any] | None) -> None:
         self._encoder, self.evaluations, self._loss = Encoder(vocabulary, data), 0, loss
         self.aims_at_target = False
+        self._data = data
         # Few distinct widths, so that most tables share one compilation.
         width = 4 ** max(2, math.ceil(math.log(len(data.logs), 4)))
         logs, negative = (
@@ -94,22 +102,29 @@ class Fitter:
             self._settings = grammar_for(vocabulary), None if loss is None else Traced(loss, [row, row])
             target, ideal = data.sample.target, self.ideal(data.sample.target)
             self.aims_at_target = bool((ideal == target).all())
-            rest = data.tiled(target), data.tiled(ideal), data.tiled(data.sample.weights, "constant")
-            self._tiles = jax.device_put(Tiles(logs, negative, *rest))
+            self._tiles = jax.device_put(Tiles(logs, negative, data.tiled(target), data.tiled(ideal), weights=None))
+        self._view: View | None = None
         self._threads = ThreadPoolExecutor(THREADS)
         self.fitted([], View(0, 1))
 
-    def loss_at(self, rows: Rows, view: View, error: float) -> float:
-        """The loss of predictions that are all off by this much."""
+    def floor(self, view: View, constant: float) -> float:
+        """The loss that is only rounding. Each row has its own error, since the rows that count may be the smallest.
+
+        Args:
+            constant: The best one under this view.
+        """
+        rows = self._data.rows(view)
         if self._loss is None or view.knee is not None:
-            return error**2 * float(rows.weights.sum())
+            return float(rows.weights @ _rounding(view.warp(rows.target), view.warp(np.array(constant))) ** 2)
         target = np.resize(rows.target, TILE)
+        ideal = self.ideal(target)
         with float64():
             near, at = (
-                np.asarray(least_squares.row_losses(self._settings[1], target, self.ideal(target) + off))
-                for off in (error, 0)
+                np.asarray(least_squares.row_losses(self._settings[1], target, ideal + off))
+                for off in (_rounding(ideal, constant), 0)
             )
-        return float((np.abs(near - at) + 1e-14 * np.abs(at)).mean() * rows.weights.sum())
+        rises = np.abs(near - at) + 1e-14 * np.abs(at)
+        return float(np.mean(rises * np.resize(rows.weights, TILE)) * len(rows.target))
 
     def ideal(self, target: np.ndarray) -> np.ndarray:
         """The predictions that the loss likes best."""
@@ -129,9 +144,17 @@ class Fitter:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def _run(self, order: Order, jobs: Jobs) -> Fitted:
+    def _tiles_for(self, view: View) -> Tiles:
+        if view != self._view:
+            weights = view.weights(self._data.sample.target, self._data.sample.weights)
+            with float64():
+                self._tiles = self._tiles._replace(weights=jax.device_put(self._data.tiled(weights, "constant")))
+            self._view = view
+        return self._tiles
+
+    def _run(self, tiles: Tiles, order: Order, jobs: Jobs) -> Fitted:
         with float64():
-            return Fitted(*map(np.asarray, least_squares.fit(*self._settings, self._tiles, order, jobs)))
+            return Fitted(*map(np.asarray, least_squares.fit(*self._settings, tiles, order, jobs)))
 
     def submit(self, batch: Sequence[Job], view: View, tolerance: float, steps: int) -> Ticket:
         """Start to fit at most `BATCH` formulas."""
@@ -151,7 +174,7 @@ class Fitter:
             np.array([len(entries), view.first, view.tiles, steps], np.int32),
             np.array([view.knee or 0, tolerance]),
         )
-        return Ticket(entries, view, self._threads.submit(self._run, Order(*counts, *reals), jobs))
+        return Ticket(entries, view, self._threads.submit(self._run, self._tiles_for(view), Order(*counts, *reals), jobs))
 
     def collect(self, ticket: Ticket) -> list[Fit]:
         """The fits that are under their goals."""

@@ -78,7 +78,8 @@ def loss_on(data: Data, loss: Callable[..., Any] | None, predicted: np.ndarray) 
 
 def _effective_rows(data: Data, errors: np.ndarray) -> float:
     """Fewer than there are, where a few rows hold most of the error. Gaussian errors give them all."""
-    squares = data.weights * np.square(errors / (np.abs(errors).max() + 1e-300))
+    errors = np.sqrt(data.weights) * errors
+    squares = np.square(errors / (np.abs(errors).max() + 1e-300))
     return float(min(len(errors), 3 * squares.sum() ** 2 / (np.square(squares).sum() + 1e-300) + 3))
 
 

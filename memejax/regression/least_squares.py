@@ -100,14 +100,19 @@ def ideal_predictions(loss: Any, target: Any) -> Array:
     return jnp.where(there + 1e-9 * jnp.abs(there) < here, found, target)
 
 
-def _reweighted(loss: Callable[..., Any], target: Array, ideal: Array, predicted: Array) -> tuple[Array, ...]:
+def _reweighted(
+    loss: Callable[..., Any], target: Array, ideal: Array, weights: Array, predicted: Array
+) -> tuple[Array, ...]:
     """The same for any loss, by the parabola that touches it here and has its vertex at the ideal prediction."""
     values, slopes = jax.vmap(jax.value_and_grad(functools.partial(_of_row, loss)))(predicted, target)
     excess, error = values - row_losses(loss, target, ideal), jnp.abs(predicted - ideal)
     slopes = jnp.where(jnp.isfinite(slopes), slopes / 2, 0)
     # An ideal that is endlessly far, as a logistic loss has, says less than the height above it.
     error = jnp.where(ideal == target, error, jnp.minimum(error, 2 * excess / (jnp.abs(slopes) + 1e-300)))
-    return excess, slopes, jnp.abs(slopes) / (error + 1e-3 * error.mean() + 1e-300)
+    # Rows count by their pull on the fit, so that large errors that hardly matter do not flatten the other parabolas.
+    pulls = weights * jnp.abs(slopes)
+    usual_error = (pulls * error).sum() / (pulls.sum() + 1e-300)
+    return excess, slopes, jnp.abs(slopes) / (error + 1e-3 * usual_error + 1e-300)
 
 
 def _fit_one(grammar: Grammar, loss: Any, data: Tiles, order: Order, job: Jobs) -> Fitted:
@@ -137,7 +142,7 @@ def _fit_one(grammar: Grammar, loss: Any, data: Tiles, order: Order, job: Jobs) 
                 parts = lax.cond(
                     order.knee > 0,
                     _squared,
-                    lambda _, target, own: _reweighted(loss, target, data.ideal[tile], own),
+                    lambda _, target, own: _reweighted(loss, target, data.ideal[tile], data.weights[tile], own),
                     *rows,
                 )
             losses, slopes, curvatures = (each * data.weights[tile] for each in parts)

@@ -16,13 +16,17 @@ from memejax.regression.vocabulary import Vocabulary
 
 SCREENED_ROWS = 4 * TILE
 _LOTS = 3
+# Under this, a term's smallest values may count as much as its largest, and float32 cannot hold the squares of both.
+_LEAST_WEIGHT_IN_FLOAT32 = 1e-8
 
 
 class Library:
     """The terms on some rows: as they are, and the logarithms of those that are one call."""
 
-    def __init__(self, products: list[Product], values: np.ndarray) -> None:
-        self._products, self._values, self.terms = products, values, Shelf(products, values, centred=False)
+    def __init__(self, products: list[Product], values: np.ndarray, dtype: type) -> None:
+        self._products = products
+        self._values = values
+        self.terms = Shelf(products, values, centred=False, dtype=dtype)
 
     @functools.cached_property
     def logarithms(self) -> Shelf:
@@ -49,6 +53,7 @@ class Stock:
         self._columns, self._lots = data.sample.columns[:, :SCREENED_ROWS], dict[int, Lot]()
         self._inventor = lambda number: Inventor(data, vocabulary, random.Random(f"{seed} {number}"))
         self._fresh: list[Lot] = []
+        self._dtype = np.float64 if data.sample.weights.min() < _LEAST_WEIGHT_IN_FLOAT32 else np.float32
 
     @functools.cached_property
     def _shortest(self) -> Lot:
@@ -86,4 +91,4 @@ class Stock:
             ]
             products += [lot.products[at] for at in kept]
             values.append(lot.values[kept, span])
-        return Library(products, np.vstack(values))
+        return Library(products, np.vstack(values), self._dtype)

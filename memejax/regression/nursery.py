@@ -18,8 +18,6 @@ from memejax.regression.snapping import hopeful_cost, simplified
 from memejax.regression.vocabulary import Vocabulary
 
 _MAIN_TILES = 8
-# The loss that counts as exact, as a share of the variance.
-_EXACT = 1e-21
 _TOLERANCE, _STEPS = 3e-3, 40
 # What a unit of cost must earn in log likelihood, more on large tables; and at the least in the logarithm of the loss.
 _PRICE, _LEAST_PRICE = 3.2, 0.002
@@ -46,18 +44,16 @@ class Nursery:
     ) -> None:
         self.data, self.vocabulary, self._fitter, self._dice = data, vocabulary, fitter, dice
         rows = data.rows(view)
-        start = float(np.median(rows.target)) or 1e-3 * float(np.abs(rows.target).mean())
-        (constant,) = fitter.fitted([(Term(start),)], view)
+        median = float(np.median(rows.target)) or 1e-3 * float(np.abs(rows.target).mean())
+        # Under relative errors the best constant is among the smallest values, too many decades from the median.
+        smallest = float(rows.target[np.abs(rows.target).argmin()])
+        fits = fitter.fitted([(Term(median),), (Term(smallest),)], view)
+        constant = min(filter(None, fits), key=lambda fit: fit.loss, default=None)
         if constant is None:
             raise ValueError("the loss is not finite even for a constant; check it, and the scale of the target")
-        warped = view.warp(rows.target)
-        size, spread = float(np.abs(warped).max()), float(warped.std())
-        error = max(math.sqrt(_EXACT) * spread, 30 * np.finfo(float).eps * size)
-        floor = max(fitter.loss_at(rows, view, error), 1e-300)
-        self.population, self.baseline = (
-            Population(view, len(warped), floor, self._SLACK, most_cost),
-            max(constant.loss, floor),
-        )
+        floor = max(fitter.floor(view, constant.formula[0].coefficient), 1e-300)
+        self.population = Population(view, len(rows.target), floor, self._SLACK, most_cost)
+        self.baseline = max(constant.loss, floor)
         self.population.admit(constant)
         self.forget()
 

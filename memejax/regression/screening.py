@@ -44,13 +44,13 @@ class Probe(NamedTuple):
         )
         products, lengths = columns @ tests.T, squares @ (direction**2).astype(columns.dtype)
         new = lengths - np.einsum("ij,ij->i", products[:, 1:], products[:, 1:])
-        return np.where(new > _LEAST_NEW * lengths, products[:, 0] ** 2 / np.maximum(new, 1e-30), 0)
+        return np.where(new > _LEAST_NEW * lengths, products[:, 0] ** 2 / np.maximum(new, np.finfo(new.dtype).tiny), 0)
 
 
 class Shelf:
-    """Terms and their standardised values, in single precision since a screen is bound by memory."""
+    """Terms and their standardised values, by default in single precision since a screen is bound by memory."""
 
-    def __init__(self, products: list[Product], values: np.ndarray, centred: bool) -> None:
+    def __init__(self, products: list[Product], values: np.ndarray, centred: bool, dtype: type = np.float32) -> None:
         sound = np.isfinite(values).all(axis=1)
         values = np.where(sound[:, None], values, 0)
         values /= np.abs(values).max(axis=1, keepdims=True) + 1e-300
@@ -62,8 +62,9 @@ class Shelf:
         firsts = np.unique(np.where(spreads > 1e-9, prints.round(9), -1), return_index=True)[1]
         kept = np.sort(firsts[spreads[firsts] > 1e-9])
         self.products = [products[index] for index in kept]
-        self.values = (((values - means) / (spreads[:, None] + 1e-300) if centred else values)[kept]).astype(np.float32)
-        self.values[np.abs(self.values) < 1e-15] = 0
+        self.values = (((values - means) / (spreads[:, None] + 1e-300) if centred else values)[kept]).astype(dtype)
+        # Squares that underflow are slow.
+        self.values[np.abs(self.values) < 1e4 * np.sqrt(np.finfo(dtype).tiny)] = 0
         self.squares = self.values**2
         # Among equals the shorter wins, and those come first.
         self._handicap = np.linspace(1, 0.93, len(kept), dtype=np.float32)

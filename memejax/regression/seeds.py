@@ -86,7 +86,9 @@ def power_law(data: Data, rows: Rows) -> Iterator[Sum]:
 def products(data: Data, rows: Rows, library: Library, dice: random.Random) -> Iterator[Sum]:
     """A power law times ever more calls, by regression on the logarithms of magnitudes, which ignores signs."""
     columns = [each for each in data.varying if (rows.columns[each] != 0).all()][:_MOST_COLUMNS]
-    weights = np.sqrt(rows.weights) * (rows.target != 0)
+    # Errors in logarithms are relative all the way down to the smallest value.
+    relative = View(0, 0, knee=np.abs(rows.target[rows.target != 0]).min())
+    weights = np.sqrt(relative.weights(rows.target, rows.weights)) * (rows.target != 0)
     target = weights * np.log(np.abs(np.where(rows.target == 0, 1, rows.target)))
     bases: list[Any] = list(columns)
 
