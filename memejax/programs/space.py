@@ -12,6 +12,7 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.checks import is_traced, require_size
+from memejax.core.missing import unmasked
 from memejax.core.pytree import select
 from memejax.core.structure import Structure
 from memejax.programs import interpreter, trees
@@ -20,7 +21,8 @@ from memejax.programs.growth import random_programs
 from memejax.programs.parser import read
 from memejax.programs.primitives import BUILT_IN, PROTECTED, Primitive
 from memejax.programs.program import Program
-from memejax.programs.text import to_sympy, write
+from memejax.programs.symbolic import to_sympy
+from memejax.programs.text import write
 
 MOST_NODES = 1024
 # How deep a random first program is at most, and a mutation's new subtree.
@@ -95,6 +97,7 @@ class Programs(Grammar, Structure):
         The result is [programs, rows], without the first axis for one program, and without the second if `X` is one
         row. Several outputs add a last axis. It works under `jit`, `vmap` and first derivatives.
         """
+        X = unmasked(X)
         X = X if isinstance(X, jax.Array) else jnp.asarray(X if isinstance(X, list | tuple) else np.asarray(X))
         if X.ndim == 0 or X.shape[-1] != len(self.variables) or jnp.iscomplexobj(X):
             raise ValueError(

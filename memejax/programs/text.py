@@ -1,7 +1,6 @@
-"""A program as a formula, and as a SymPy expression."""
+"""A program as a formula."""
 
 import keyword
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -68,34 +67,3 @@ def write(grammar: Grammar, symbols: np.ndarray, constants: np.ndarray) -> str:
 
     outputs = fold(grammar, symbols, constants, number, lambda name: (quoted(name), ATOM), apply)
     return ", ".join(text for text, _ in outputs)
-
-
-def to_sympy(grammar: Grammar, symbols: np.ndarray, constants: np.ndarray) -> Any:
-    """The expression; a tuple of them for several outputs. A part that is nowhere real becomes `nan`."""
-    import sympy  # here, since it is slow to load
-
-    def number(value: Any) -> Any:
-        return (
-            sympy.Float(str(value), max(15, np.finfo(type(value)).precision + 2)) if math.isfinite(value) else sympy.nan
-        )
-
-    def apply(primitive: Primitive, *parts: Any) -> Any:
-        # Only a branch that is not taken may be undefined.
-        if sympy.nan in (parts[:1] if primitive.name == "if" else parts):
-            return sympy.nan
-        try:
-            result = sympy.sympify((primitive.sympy or sympy.Function(primitive.name))(*parts), strict=True)
-        except (TypeError, ValueError, ZeroDivisionError):
-            if not primitive.is_built_in:
-                raise
-            return sympy.nan  # SymPy refuses to compare what it can prove is not real
-        if not result.is_number:
-            return sympy.nan if result.has(sympy.zoo) and not result.has(sympy.Piecewise) else result
-        # SymPy's numbers never overflow, and the sine of a tower of exponentials would not finish.
-        value = complex(result) if result.is_finite else complex(math.nan)
-        if value.imag or not math.isfinite(value.real):
-            return sympy.nan
-        return result if result.is_Rational and abs(value) < 2**20 else number(np.float64(value.real))
-
-    outputs = fold(grammar, symbols, constants, number, sympy.Symbol, apply)
-    return outputs[0] if grammar.outputs == 1 else tuple(outputs)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from memejax.programs.symbolic import sympy_call
 from memejax.programs.text import quoted
 from memejax.regression.formula import Call, Factor, Sum
 from memejax.regression.snapping import simple_near
@@ -40,7 +41,7 @@ def to_sympy(formula: Sum, names: Sequence[str]) -> Any:
         if not isinstance(own.base, Call):
             return sympy.Symbol(names[own.base]) ** number(own.power)
         function, arguments = own.base.function, map(total, own.base.arguments)
-        base = next(arguments) if function is None else (function.sympy or sympy.Function(function.name))(*arguments)
+        base = next(arguments) if function is None else sympy_call(function, *arguments)
         return base ** number(own.power)
 
     def total(terms: Sum) -> Any:
@@ -58,22 +59,26 @@ def size_of(formula: Sum, names: Sequence[str]) -> int:
     return sum(1 for _ in sympy.preorder_traversal(to_sympy(formula, names)))
 
 
+def _rounded(number: Any, digits: int | None) -> float:
+    return float(number) if digits is None else float(f"{float(number):.{digits}g}")
+
+
 @functools.cache
-def _printers() -> tuple[Any, Any]:
+def _printers(digits: int | None = None) -> tuple[Any, Any]:
     from sympy.printing.latex import LatexPrinter
     from sympy.printing.str import StrPrinter
 
     class Text(StrPrinter):
         def _print_Float(self, number: Any) -> str:
-            return repr(float(number))
+            return repr(_rounded(number, digits))
 
         def _print_Symbol(self, symbol: Any) -> str:
             return quoted(symbol.name)
 
     class Latex(LatexPrinter):
         def _print_Float(self, number: Any) -> str:
-            digits, _, exponent = repr(float(number)).partition("e")
-            return rf"{digits} \cdot 10^{{{int(exponent)}}}" if exponent else digits
+            mantissa, _, exponent = repr(_rounded(number, digits)).partition("e")
+            return rf"{mantissa} \cdot 10^{{{int(exponent)}}}" if exponent else mantissa
 
         def _print_Symbol(self, symbol: Any, style: str = "plain") -> str:
             return latex_name(symbol.name)
@@ -89,13 +94,7 @@ def latex_name(name: str) -> str:
 
 def to_text(formula: Sum, names: Sequence[str], digits: int | None = None) -> str:
     """With every digit of its constants, unless told. A name that is not an identifier is in backticks."""
-    import sympy
-
-    expression = to_sympy(formula, names)
-    if digits is not None:
-        floats = expression.atoms(sympy.Float)
-        expression = expression.xreplace({own: sympy.Float(float(f"{float(own):.{digits}g}")) for own in floats})
-    return _printers()[0].doprint(expression)
+    return _printers(digits)[0].doprint(to_sympy(formula, names))
 
 
 def to_latex(formula: Sum, names: Sequence[str]) -> str:

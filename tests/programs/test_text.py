@@ -156,6 +156,33 @@ def test_large_random_programs_export_to_sympy_with_their_values(x64):
     assert PLAIN.sympy(PLAIN.parse("sin(exp(exp(exp(exp(9)))))")) is sympy.nan
 
 
+@pytest.mark.parametrize("text", ["abs(exp(x0) * x1)", "psqrt(2**x0 * x1)", "cbrt(exp(sqrt(x0)))", "size(exp(x0))"])
+def test_sympy_takes_variables_for_real_and_keeps_them_plain(text):
+    space = mj.Programs(2, [*BUILT_IN, mj.Primitive("size", 1, jnp.abs, sympy.Abs)])
+    program = space.parse(text)
+    expression = space.sympy(program)
+    assert not expression.has(sympy.re, sympy.im)
+    value = expression.subs({sympy.Symbol("x0"): 0.5, sympy.Symbol("x1"): -2})
+    assert float(value) == pytest.approx(float(space.evaluate(program, [0.5, -2])), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("x1 + x0 / (1 / 0)", -2),
+        ("exp(log(x0 - x0)) + x0", 0.5),
+        ("tanh(x1 / (x0 - x0))", -1),
+        ("tanh(1 / (x1 * (x0 - x0)))", -1),
+        ("atan(1 / -(x0 - x0))", -np.pi / 2),
+        ("x0 + x1 / exp(exp(9))", 0.5),
+    ],
+)
+def test_an_infinity_that_does_not_reach_the_output_is_the_same_in_sympy(text, value):
+    program = EVERYTHING.parse(text)
+    assert EVERYTHING.evaluate(program, [0.5, -2]) == pytest.approx(value)
+    assert float(EVERYTHING.sympy(program).subs({"x0": 0.5, "x1": -2})) == pytest.approx(value)
+
+
 def test_a_primitive_of_ones_own_reaches_the_text_and_sympy():
     hypot = mj.Primitive("hypot", 2, jnp.hypot, lambda a, b: sympy.sqrt(a**2 + b**2))
     space = mj.Programs(1, [hypot, mj.Primitive("step", 1, lambda a: a > 0), mj.Primitive("e", 0, lambda: np.e)])
