@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
@@ -13,9 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from memejax.regression.discovery import DEFAULT_SIZE, discover
-from memejax.regression.formula import evaluate
+from memejax.regression.jax_function import values_in_jax
 from memejax.regression.model import Model, predict
 from memejax.regression.writing import to_latex, to_sympy
+from memejax.tables.arrays import with_nan
 
 
 class SymbolicRegressor(RegressorMixin, BaseEstimator):
@@ -64,10 +64,12 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         """After Ctrl-C the estimator holds what was found so far."""
         warm = self.warm_start and hasattr(self, "model_")
         target = getattr(y, "name", None)
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, reset=not warm)
-        weights = None if sample_weight is None else _check_sample_weight(sample_weight, X, ensure_non_negative=True)
-        if weights is not None and not weights.any():
-            raise ValueError("sample_weight must hold at least one weight that is not zero")
+        X, y = validate_data(self, with_nan(X), with_nan(y), dtype=np.float64, y_numeric=True, reset=not warm)
+        weights = None
+        if sample_weight is not None:
+            weights = _check_sample_weight(with_nan(sample_weight), X, ensure_non_negative=True)
+            if not weights.any():
+                raise ValueError("sample_weight must hold at least one weight that is not zero")
         names = [str(name) for name in getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])]
         if len(set(names)) < len(names):
             raise ValueError("the columns must have distinct names")
@@ -108,7 +110,11 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any, index: int | None = None) -> np.ndarray:
         """The formula's values in float64: NaN or infinite where it is undefined."""
-        return predict(self._fitted().formula(index), validate_data(self, X, dtype=np.float64, reset=False))
+        return predict(self._fitted().formula(index), validate_data(self, with_nan(X), dtype=np.float64, reset=False))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The chosen formula's R²."""
+        return super().score(X, with_nan(y), with_nan(sample_weight))
 
     def formula(self, index: int | None = None) -> str:
         """The formula as text. A name that is not an identifier is in backticks."""
@@ -122,14 +128,18 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         return to_latex(self._fitted().formula(index), self.model_.variables)
 
     def jax(self, index: int | None = None) -> Callable[[Any], Array]:
-        """The formula as a JAX function of one row or of many, which goes under `jit`, `vmap` and `grad`."""
-        formula, width = self._fitted().formula(index), len(self.model_.variables)
+        """The formula as a JAX function of one row or of many, which goes under `jit`, `vmap` and `grad`.
+
+        It computes in float64 whatever JAX's settings, and rounds only its result to JAX's default precision.
+        """
+        formula = self._fitted().formula(index)
+        names = list(self.model_.variables)
+        is_named = hasattr(self, "feature_names_in_")
 
         def function(X: Any) -> Array:
-            X = jnp.asarray(X, float)
-            if X.shape[-1:] != (width,):
-                raise ValueError(f"X must have {width} columns, but its shape is {X.shape}")
-            return evaluate(formula, jnp.moveaxis(X, -1, 0), jnp)
+            if is_named and isinstance(X, pd.DataFrame) and list(X.columns) != names:
+                raise ValueError(f"X must have the columns {names} in that order, but it has {list(X.columns)}")
+            return values_in_jax(formula, X, len(names))
 
         return function
 

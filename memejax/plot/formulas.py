@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from memejax.plot.canvas import axes_or_new
 from memejax.regression.model import Model, predict
+from memejax.tables.arrays import as_floats
 
 
 def _model_of(fitted: Any) -> Model:
@@ -33,8 +34,9 @@ def front(regressor: Any, ax: Axes | None = None) -> Axes:
 def predictions(regressor: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
     """The chosen formula's values against the true ones."""
     model, axes = _model_of(regressor), axes_or_new(ax)
-    axes.plot(y, predict(model.formula(), np.asarray(X, float)) if model is regressor else regressor.predict(X), ".")
-    axes.axline((np.mean(y),) * 2, slope=1, color="grey", linewidth=1)
+    y = as_floats(y)
+    axes.plot(y, predict(model.formula(), as_floats(X)) if model is regressor else regressor.predict(X), ".")
+    axes.axline((np.nanmean(y),) * 2, slope=1, color="grey", linewidth=1)
     axes.set_xlabel(model.target or "y", parse_math=False)
     axes.set_ylabel("predicted")
     return axes
