@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from memejax.core.checks import require_range, require_size
 from memejax.regression.data import Data
@@ -16,6 +15,7 @@ from memejax.regression.formula import Sum
 from memejax.regression.front import final_front
 from memejax.regression.model import Model
 from memejax.regression.search import Allowance, Search
+from memejax.regression.thread_pools import single_threaded_blas
 from memejax.regression.vocabulary import Vocabulary
 from memejax.storage.checkpoint import RunFolder
 from memejax.storage.digest import digest
@@ -86,8 +86,11 @@ def discover(
     limits = (
         Allowance(seconds, _BUDGET, _PATIENCE) if unlimited else Allowance(seconds, max_evals or math.inf, math.inf)
     )
-    # The two cores are better spent on fits than on BLAS's threads. Most candidates overflow or are undefined.
-    with contextlib.closing(Fitter(data, vocabulary, loss)) as fitter, threadpool_limits(1), np.errstate(all="ignore"):
+    with (
+        contextlib.closing(Fitter(data, vocabulary, loss)) as fitter,
+        single_threaded_blas(),
+        np.errstate(all="ignore"),  # most candidates overflow or are undefined
+    ):
         search = Search(data, vocabulary, fitter, max_size, int(rng.integers(2**63)))
         try:
             _run(search, limits, known, watch, folder)

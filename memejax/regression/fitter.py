@@ -174,7 +174,9 @@ class Fitter:
             np.array([len(entries), view.first, view.tiles, steps], np.int32),
             np.array([view.knee or 0, tolerance]),
         )
-        return Ticket(entries, view, self._threads.submit(self._run, self._tiles_for(view), Order(*counts, *reals), jobs))
+        return Ticket(
+            entries, view, self._threads.submit(self._run, self._tiles_for(view), Order(*counts, *reals), jobs)
+        )
 
     def collect(self, ticket: Ticket) -> list[Fit]:
         """The fits that are under their goals."""
