@@ -11,6 +11,7 @@ import numpy as np
 import typer
 
 import memejax as mj
+from memejax.cli.output import echo
 
 
 def _numbers(dimension: int) -> mj.Problem:
@@ -78,15 +79,15 @@ def bench(
     population = population or (256 if device.platform == "cpu" else 16_384)
     report: dict[str, Any] = {"device": device.device_kind, "platform": device.platform, "devices": jax.device_count()}
     report |= {"jax": jax.__version__, "population": population, "dimension": dimension, "results": []}
-    typer.echo(
+    echo(
         f"{device.device_kind}, JAX {jax.__version__}, {population:,} points of {dimension:,} variables\n", err=as_json
     )
-    typer.echo(f"{'':18} evaluations/s  compile, s  peak memory, MB", err=as_json)
+    echo(f"{'':18} evaluations/s  compile, s  peak memory, MB", err=as_json)
     for name in algorithm or CASES:
         report["results"].append(row := _measure(name, population, dimension, seconds))
         figures = (
             f"{row['evaluations_per_second']:13,.0f} {row['compile_seconds']:11.1f} {row['peak_bytes'] / 1e6:16.1f}"
         )
-        typer.echo(f"{name:18} {figures}", err=as_json)
+        echo(f"{name:18} {figures}", err=as_json)
     if as_json:
-        typer.echo(json.dumps(report))
+        echo(json.dumps(report))

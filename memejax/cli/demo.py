@@ -7,6 +7,7 @@ from typing import Annotated
 import jax
 import typer
 
+from memejax.cli.output import echo
 from memejax.frontends.minimize import minimize
 from memejax.problems import LENNARD_JONES_BEST, lennard_jones
 
@@ -29,12 +30,12 @@ def demo(
     if atoms not in LENNARD_JONES_BEST:
         raise typer.BadParameter(f"choose one of {_SIZES}", param_hint="--atoms")
     known = LENNARD_JONES_BEST[atoms]
-    typer.echo(f"Arranging {atoms} atoms ({3 * atoms} variables). The best known energy is {known:.6f}.")
+    echo(f"Arranging {atoms} atoms ({3 * atoms} variables). The best known energy is {known:.6f}.")
     with jax.enable_x64(True):
         bounds = [(-2.5, 2.5)] * (3 * atoms)
         result = minimize(lennard_jones, bounds, target=known + 1e-6, max_time=max_time, seed=seed)
     verdict = "the best known" if result.success else "short of the best known"
-    typer.echo(f"Found {result.fun:.6f}, {verdict}, in {result.nfev:,} evaluations and {result.seconds:.2f} s.")
+    echo(f"Found {result.fun:.6f}, {verdict}, in {result.nfev:,} evaluations and {result.seconds:.2f} s.")
 
     figure = Figure(figsize=(9, 4), layout="constrained")
     plot.cluster(result.x, figure.add_subplot(1, 2, 1, projection="3d"))
@@ -45,7 +46,7 @@ def demo(
         figure.savefig(output, dpi=110, format=output.suffix[1:] or "png")
     except (OSError, ValueError) as error:
         raise typer.BadParameter(str(error), param_hint="--output") from None
-    typer.echo(f"The picture is in {output}")
+    echo(f"The picture is in {output}")
     raise typer.Exit(0 if result.success else 1)
 
 

@@ -12,7 +12,9 @@ import jax
 import numpy as np
 import platformdirs
 import typer
+from jax.experimental.compilation_cache import compilation_cache
 
+from memejax.cli.output import echo
 from memejax.regression.discovery import DEFAULT_SIZE, MOST_SIZE, discover
 from memejax.regression.model import Model
 from memejax.regression.model import predict as values_of
@@ -33,7 +35,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and
 
 
 def _say(text: str) -> None:
-    typer.echo(text, err=True)
+    echo(text, err=True)
 
 
 @contextlib.contextmanager
@@ -73,13 +75,26 @@ def _require_writable(table: Path, outputs: dict[str, Path | None]) -> None:
         raise typer.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
 
 
-def _keep_compiled_code() -> None:
+def _configure_cache(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    # JAX reads these settings only once.
+    compilation_cache.reset_cache()
+
+
+def _keep_compiled_code() -> dict[str, Any] | None:
+    """In the user's cache folder, unless JAX already has one. Gives the settings that it has replaced, if any."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return None
     folder = platformdirs.user_cache_path("memejax")
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        with contextlib.suppress(OSError):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError:
+        return None
+    settings = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0.2}
+    replaced = {name: jax.config.values[name] for name in settings}
+    _configure_cache(settings)
+    return replaced
 
 
 def _r2(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float | None:
@@ -138,7 +153,6 @@ def fit(
     held, train = np.split(np.random.default_rng(seed).permutation(rows), [count])
     for note in (*data.notes, f"Fitting {data.target} to {', '.join(data.names)}, on {len(train):,} of {rows:,} rows."):
         _say(note)
-    _keep_compiled_code()
     limits = {"max_time": 10.0 if max_time is None and max_evals is None else max_time, "max_evals": max_evals}
     settings: dict[str, Any] = {
         "functions": _listed(functions, []) or None,
@@ -147,6 +161,7 @@ def fit(
         **limits,
     }
     interrupted = False
+    replaced = _keep_compiled_code()
     try:
         with _reporting():
             arrays = data.X[train], data.y[train], data.names, weights[train]
@@ -155,6 +170,26 @@ def fit(
         if not hasattr(interrupt, "model"):
             raise
         model, interrupted = interrupt.model, True
+    finally:
+        if replaced:
+            _configure_cache(replaced)
+    # The model is saved even if printing fails, and printed even if saving does.
+    try:
+        if save is not None:
+            with _reporting():
+                model.save(save)
+    finally:
+        _report(model, data, held, weights, interrupted, as_json)
+    if save is not None:
+        _say(f"The model is in {save}")
+    if plot is not None:
+        with _reporting():
+            _draw(model, data, held, plot)
+        _say(f"The picture is in {plot}")
+    raise typer.Exit(130 if interrupted else 0)
+
+
+def _report(model: Model, data: Any, held: np.ndarray, weights: np.ndarray, interrupted: bool, as_json: bool) -> None:
     front = [
         {
             "size": size,
@@ -164,25 +199,21 @@ def fit(
         }
         for at, (formula, size, loss) in enumerate(model.front)
     ]
-    report = {"target": data.target, **front[model.chosen], "latex": to_latex(model.formula(), model.variables)}
-    report |= {
-        "rows": rows,
-        "held_out": count,
-        "variables": data.names,
-        "notes": data.notes,
-        "interrupted": interrupted,
-    }
-    _show(model, front, count, as_json)
+    _show(model, front, len(held), as_json)
     if as_json:
-        typer.echo(json.dumps(report | {"index": model.chosen, "front": front}, allow_nan=False))
-    with _reporting():
-        if save is not None:
-            model.save(save)
-            _say(f"The model is in {save}")
-        if plot is not None:
-            _draw(model, data, held, plot)
-            _say(f"The picture is in {plot}")
-    raise typer.Exit(130 if interrupted else 0)
+        report = {
+            "target": data.target,
+            **front[model.chosen],
+            "latex": to_latex(model.formula(), model.variables),
+            "rows": len(data.y),
+            "held_out": len(held),
+            "variables": data.names,
+            "notes": data.notes,
+            "interrupted": interrupted,
+            "index": model.chosen,
+            "front": front,
+        }
+        echo(json.dumps(report, allow_nan=False))
 
 
 def _show(model: Model, front: list[dict[str, Any]], held_out: int, err: bool) -> None:
@@ -197,7 +228,7 @@ def _show(model: Model, front: list[dict[str, Any]], held_out: int, err: bool) -
     chosen = front[model.chosen]
     verdict = f"R² on {held_out:,} rows held out: {score(chosen) if chosen['r2'] is not None else 'undefined'}"
     lines += ["", f"{model.target} = {chosen['formula']}", verdict if held_out else "Too few rows to hold any out."]
-    typer.echo("\n".join(lines), err=err)
+    echo("\n".join(lines), err=err)
 
 
 def _draw(model: Model, data: Any, held: np.ndarray, path: Path) -> None:
@@ -222,22 +253,29 @@ def predict(
     decimal: Decimal = None,
     as_json: AsJson = False,
 ) -> None:
-    """Apply a saved model to a table, and print a CSV column with a prediction for each row."""
+    """Apply a saved model to a table, and print a CSV column with a line for each row under the header."""
     with _reporting():
         saved = Model.load(model)[0]
         formula, used = saved.formula(index), saved.columns_used(index)
     with _reporting(table):
         names = [saved.variables[at] for at in used]
         whole = _table(table, names or list(saved.variables), sheet, encoding, decimal)
-        numbers = whole.numbers([whole.place(name) for name in names])
+        known = [*saved.variables, *filter(None, [saved.target])]
+        places = [whole.place(name, known) for name in names]
+        numbers = whole.numbers(places)
     X = np.zeros((len(numbers), len(saved.variables)))
     X[:, used] = numbers
-    values = np.where(np.isnan(numbers).any(axis=1), np.nan, values_of(formula, X))
-    for note in whole.notes:
-        _say(note)
-    if undefined := int((~np.isfinite(values)).sum()):
-        _say(f"{undefined:,} of {len(values):,} rows have no prediction: a value is missing or out of range.")
+    values = np.where(np.isnan(numbers).any(axis=1) | whole.is_blank, np.nan, values_of(formula, X))
+    for name, place in zip(names, places, strict=True):
+        if whole.names[place] != name:
+            _say(f"Took the column {whole.names[place]!r} for {name!r}.")
+    undefined = whole.lines[~np.isfinite(values)]
+    if len(undefined):
+        _say(
+            f"{len(undefined):,} of {len(values):,} rows have no prediction, from line {undefined[0]}: "
+            "a value is missing or out of range."
+        )
     if as_json:
-        typer.echo(json.dumps({"predictions": [own if math.isfinite(own) else None for own in values.tolist()]}))
+        echo(json.dumps({"predictions": [own if math.isfinite(own) else None for own in values.tolist()]}))
     else:
-        typer.echo("\n".join(["prediction", *map(repr, values.tolist())]))
+        echo("\n".join(["prediction", *map(repr, values.tolist())]))

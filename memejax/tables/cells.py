@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+import unicodedata
 import warnings
 import zipfile
 import zlib
@@ -34,7 +35,7 @@ class Cells(NamedTuple):
 
 def plain(name: str) -> str:
     """A name without its case and spacing."""
-    return re.sub(r"[\s_]+", "", name).casefold()
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 def _is_number(cell: str) -> bool:
@@ -49,10 +50,11 @@ def _names(cells: Sequence[Any]) -> list[str]:
 def _header(rows: list[list[str]], wanted: Sequence[str]) -> tuple[int, int]:
     """The row with most of the wanted names, then above numbers and with most words; and how many it has."""
     keys = set(map(plain, wanted))
+    last_width = next((len(row) for row in reversed(rows) if row), 0)
 
     def likeness(at: int) -> tuple[int, bool, int]:
         row, following = rows[at], [own for own in rows[at + 1 : at + 8] if own][:2]
-        found = len(keys & set(map(plain, row))) * (sum(map(bool, row)) > 1 or len(keys) == 1 == len(rows[-1]))
+        found = len(keys & set(map(plain, row))) * (sum(map(bool, row)) > 1 or len(keys) == 1 == last_width)
         words = sum(bool(cell) and not _is_number(cell) for cell in row)
         return found, words > 0 and any(_is_number(cell) for own in following for cell in own), words
 
@@ -154,6 +156,7 @@ def read_cells(path: Path, wanted: Sequence[str], sheet: str | None = None, enco
     if not text.strip():
         raise TableError("it is empty")
     try:
-        return _from_text(text.rstrip("\x1a"), wanted)
+        # Blank lines at the end are no rows.
+        return _from_text(text.rstrip("\x1a\n ") + "\n", wanted)
     except csv.Error as error:
         raise TableError(f"it is not a table of text: {error}") from None

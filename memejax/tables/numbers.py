@@ -8,7 +8,7 @@ import pandas as pd
 
 from memejax.tables.cells import TableError
 
-_SPACING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u2009\u202f](?=\d{3})|^'")
+_SPACING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u2009\u202f](?=\d{3}(?!\d))|^'")
 # A true minus, and the wide digits and signs of East Asian keyboards.
 _SIGNS = {0x2212: "-"} | {0xFEE0 + ord(sign): sign for sign in "0123456789+-.,"}
 _ACCOUNTS = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
@@ -17,7 +17,7 @@ _MISSING = frozenset(("", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", 
 
 def _written_with(decimal: str, group: str) -> re.Pattern:
     whole = rf"[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}" if group == "," else r"[1-9]\d{0,2}([.]\d{3})+"
-    return re.compile(rf"[-+]?(({whole}|\d+)([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?", re.ASCII)
+    return re.compile(rf"[-+]?(({whole}|\d+)([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
 
 
 _POINT, _COMMA = _written_with(".", ","), _written_with(",", ".")
@@ -42,12 +42,13 @@ class Column:
     def __init__(self, cells: pd.Series, points_are_decimal: bool) -> None:
         self.cells = cells
         try:
-            if not points_are_decimal or not isinstance(cells.dropna().iloc[0], str):
+            # The quick way, by `float`, which would also read the label 1_1 as 11.
+            if not points_are_decimal or "_" in "".join(cells.dropna()):
                 raise ValueError
             self.point = self.comma = cells.to_numpy(float)
             self.filled = ~np.isnan(self.point)
             self.points, self.commas = bool((self.point[np.isfinite(self.point)] % 1 != 0).any()), False
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError):
             self.point, self.comma, filled = np.array([_readings(cell) for cell in cells], float).reshape(-1, 3).T
             self.filled = filled > 0
             self.points = bool((np.isnan(self.comma) & ~np.isnan(self.point)).any())

@@ -61,7 +61,8 @@ class Table:
             separator != "," and re.search(r"\d,\d", "\n".join(map(str, body.head(300).to_numpy().ravel())))
         )
         columns = [Column(body[label], decimal == "." or (decimal is None and not doubtful)) for label in body]
-        self.lines, self.notes = body.index.to_numpy(), list[str]()
+        self.lines = body.index.to_numpy()
+        self._notes: list[str] = []
         filled = np.array([column.filled for column in columns]).reshape(len(columns), -1)
         has_number = np.any([np.isfinite(own.point) | np.isfinite(own.comma) for own in columns], axis=0)
         self._rows = has_number.copy()
@@ -77,12 +78,12 @@ class Table:
                 f"line {self.lines[stray.argmax()]} has more cells than the header's {len(self.names)} names. Each "
                 "column needs a name, and a name or a number that holds the separator needs quotes"
             )
-        self._leave_out(_footer(body, self._rows), "of totals or statistics")
         if separator is None and self.names:
             # Between blanks an empty cell leaves no trace, so the cells after it would be taken for their neighbours.
             self._leave_out(body[len(self.names) - 1].isna().to_numpy(), "with too few cells")
         if not self._rows.any():
             raise TableError("it has no rows of numbers under a header of names")
+        self._body = body
         self._columns = columns[: len(self.names)]
         points, commas = (
             any(getattr(own, mark) for own in self._columns if own.is_numeric) for mark in ("points", "commas")
@@ -97,40 +98,58 @@ class Table:
                 raise TableError(f"line {line} is a second header with other columns; keep one table in each file")
 
     def _leave_out(self, rows: np.ndarray, why: str) -> None:
-        rows = rows & self._rows
-        if rows.any():
-            self.notes.append(f"Left out {counted(rows.sum(), 'row')} {why}, from line {self.lines[rows.argmax()]}.")
-            self._rows = self._rows & ~rows
+        self._notes += self._left_out(rows & self._rows, why)
+        self._rows = self._rows & ~rows
 
-    def place(self, name: str) -> int:
-        """Of the column with that name, or with that name but for case and spacing."""
-        for same in (lambda own: own == name, lambda own: plain(own) == plain(name)):
-            found = [at for at, own in enumerate(self.names) if same(own)]
-            if len(found) > 1:
-                raise TableError(
-                    f"{name!r} could be any of the columns {', '.join(str(at + 1) for at in found)}; rename one"
-                )
-            if found:
-                return found[0]
+    def _left_out(self, rows: np.ndarray, why: str) -> list[str]:
+        if not rows.any():
+            return []
+        return [f"Left out {counted(rows.sum(), 'row')} {why}, from line {self.lines[rows.argmax()]}."]
+
+    def place(self, name: str, known: Sequence[str] = ()) -> int:
+        """Of the column with that name, or with that name but for case and spacing.
+
+        Args:
+            known: The other names in use. Where only case or spacing tells one of them from this one, those count.
+        """
+        found = [at for at, own in enumerate(self.names) if own == name]
+        if not found and all(other == name or plain(other) != plain(name) for other in known):
+            found = [at for at, own in enumerate(self.names) if plain(own) == plain(name)]
+        if len(found) > 1:
+            raise TableError(
+                f"{name!r} could be any of the columns {', '.join(str(at + 1) for at in found)}; rename one"
+            )
+        if found:
+            return found[0]
         shown = self.names if len(self.names) <= 20 else difflib.get_close_matches(name, self.names, 10, 0)
         raise TableError(f"it has no column {name!r}. Its header was read as {', '.join(map(repr, shown))}")
 
     def numbers(self, places: Sequence[int]) -> np.ndarray:
-        """[rows, columns], with NaN where a cell is missing or no number."""
+        """[rows, columns] for every row under the header, with NaN where a cell is missing or no number."""
         for at in places:
             if not self._columns[at].is_numeric:
                 examples = self._columns[at].cells[self._columns[at].filled & self._rows].head(1).tolist()
                 found = f"text such as {examples[0]!r}" if examples else "nothing"
                 raise TableError(f"column {self.names[at]!r} holds {found}, not numbers")
-        table = np.empty((self._rows.sum(), len(places)))
+        table = np.empty((len(self.lines), len(places)))
         for column, at in zip(table.T, places, strict=True):
-            column[:] = self._columns[at].values(self.names[at], self._decimal)[self._rows]
-        return np.where(np.isfinite(table), table, np.nan)
+            column[:] = self._columns[at].values(self.names[at], self._decimal)
+        return np.where(np.isfinite(table) & self._rows[:, None], table, np.nan)
+
+    @property
+    def is_blank(self) -> np.ndarray:
+        """The rows under the header that are empty, all text, or short of cells."""
+        return ~self._rows
 
     def select(self, target: str, ignore: Sequence[str] = (), sigma: str | None = None) -> Selection:
         """The complete rows of the target, of any column of its errors, and of all other columns of numbers."""
-        special = [self.place(name) for name in (target, *([] if sigma is None else [sigma]))]
-        skipped, notes = {*special, *map(self.place, ignore)}, list(self.notes)
+        named = [target] if sigma is None else [target, sigma]
+        known = [*named, *ignore]
+        special = [self.place(name, known) for name in named]
+        skipped = {self.place(name, known) for name in known}
+        footer = _footer(self._body, self._rows)
+        rows = self._rows & ~footer
+        notes = self._notes + self._left_out(footer, "of totals or statistics")
         others = [
             at for at, own in enumerate(self._columns) if at not in skipped and (self.names[at] or own.filled.any())
         ]
@@ -143,8 +162,9 @@ class Table:
             )
         if not used:
             raise TableError(" ".join([f"it has no column of numbers beside {self.names[special[0]]!r}.", *notes]))
-        table = self.numbers([*(self.place(self.names[at]) for at in used), *special])
-        gaps, lines = np.isnan(table), self.lines[self._rows]
+        table = self.numbers([*(self.place(self.names[at]) for at in used), *special])[rows]
+        gaps = np.isnan(table)
+        lines = self.lines[rows]
         if gaps.any():
             where = [
                 f"{count:,} in {self.names[at]!r}"

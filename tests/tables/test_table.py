@@ -83,6 +83,13 @@ def test_what_is_unclear_is_refused_with_its_cause(tmp_path, content, message):
         read(tmp_path, content)
 
 
+@pytest.mark.parametrize("labels", [("1_1", "1_2"), ("2024_01", "1_0.5"), ("inf", "Infinity"), ("555 1234", "5 4321")])
+def test_labels_that_python_could_read_as_numbers_stay_text(tmp_path, labels):
+    table = read(tmp_path, "well,x,y\n{},1,2\n{},3,4\n".format(*labels))
+    assert table.names == ["x"]
+    assert "'well'" in table.notes[0]
+
+
 def test_options_settle_what_is_unclear(tmp_path):
     assert [read(tmp_path, "x;y\n1.250;3\n", decimal=mark).X.item() for mark in ".,"] == [1.25, 1250]
     assert read(tmp_path, "µ,y\n1,2\n".encode("cp1252"), encoding="cp1252").names == ["µ"]
