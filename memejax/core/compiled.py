@@ -38,11 +38,12 @@ class Compiled:
 
 
 @functools.lru_cache(maxsize=MOST_SEARCHES)
-def _compiled(structure: Any, types: tuple) -> Compiled:
+def compiled_under(*key: Hashable) -> Compiled:
+    """What is kept under a key, which must hold all that could make its functions compile anew."""
     return Compiled()
 
 
 def compiled_for(*trees: Any) -> Compiled:
     """What is kept for pytrees of this structure and these shapes, such as an algorithm and a problem."""
     leaves, structure = jax.tree.flatten(trees)
-    return _compiled(structure, tuple((np.shape(leaf), jax.dtypes.result_type(leaf)) for leaf in leaves))
+    return compiled_under(structure, tuple((np.shape(leaf), jax.dtypes.result_type(leaf)) for leaf in leaves))

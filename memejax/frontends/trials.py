@@ -15,7 +15,7 @@ from memejax.core.layout import Layout
 from memejax.core.objective import standardise
 from memejax.core.outcome import Outcome
 from memejax.storage.journal import Journal, Trial
-from memejax.storage.shelf import BYTES_ON_DISK, Shelf
+from memejax.storage.spilling import BYTES_ON_DISK, SpillingList
 
 # About what a trial takes beside its point.
 _RECORD_BYTES = 256
@@ -105,9 +105,9 @@ class Trials:
         self.journal = journal
         self.count = 0
         self.example: Outcome | None = None
-        self.kept = Shelf()
+        self.kept = SpillingList()
         # Apart, so that a large aux never crowds out the points.
-        self._auxes = Shelf()
+        self._auxes = SpillingList()
         self._is_plain = False
         self._replay: Iterator[Trial] = iter(()) if journal is None else journal.recorded()
         self.upcoming = next(self._replay, None)

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from memejax.core.checks import require_range, require_size
+from memejax.core.mesh import float64
 from memejax.regression.data import Data
 from memejax.regression.fitter import Fitter
-from memejax.regression.formula import Sum
+from memejax.regression.formula import Sum, apply
 from memejax.regression.front import final_front
 from memejax.regression.model import Model
 from memejax.regression.search import Allowance, Search
@@ -26,6 +28,7 @@ MOST_SIZE = 100
 _BUDGET, _PATIENCE = 400_000, 80_000
 # What is kept back from a time limit for the last polish: seconds, and more for each row.
 _RESERVE, _RESERVE_PER_ROW = 0.2, 5e-7
+_PROBES = 32
 
 
 def _run(search: Search, limits: Allowance, known: Sequence[Sum], watch: Any, folder: RunFolder | None) -> None:
@@ -37,9 +40,33 @@ def _run(search: Search, limits: Allowance, known: Sequence[Sum], watch: Any, fo
     if folder is None:
         search.run(limits, watch, lambda: None)
         return
+    folder.claim()
     folder.resumed_at(search.seconds)
     search.run(limits, watch, lambda: folder.keep(search.seconds, search.export))
     folder.keep(search.seconds, search.export, now=True)
+
+
+def _open_folder(
+    checkpoint: Any, identity: dict[str, Any], vocabulary: Vocabulary, loss: Callable[..., Any] | None, y: np.ndarray
+) -> RunFolder:
+    """The user's functions are compared by their values, since a name says nothing of a lambda or a changed body."""
+    seed = identity["seed"]
+    folder = RunFolder(checkpoint, identity, {"seed": np.random.SeedSequence().entropy if seed is None else seed})
+    rng = np.random.default_rng(0)
+    targets = rng.choice(y, _PROBES)
+    numbers = rng.choice([-1, 1], _PROBES) * np.geomspace(1e-3, 1e3, _PROBES)
+    own = [each for each in vocabulary.functions if not each.is_built_in]
+    values = {"functions": [apply(each, [rng.permutation(numbers) for _ in range(each.arity)]) for each in own]}
+    with float64(), np.errstate(all="ignore"):
+        predictions = targets * (1 + numbers) + numbers
+        values["loss"] = [] if loss is None else [np.asarray(jax.vmap(loss)(targets[:, None], predictions[:, None]))]
+    for name, arrays in values.items():
+        found = np.concatenate([[], *map(np.ravel, arrays)])
+        expected = np.array(folder.choices.setdefault(f"probed {name}", found.tolist()))
+        is_same = found.shape == expected.shape and np.allclose(found, expected, 1e-9, 0, equal_nan=True)
+        if folder.settings.verify and not is_same:
+            folder.refuse(name)
+    return folder
 
 
 def discover(
@@ -77,7 +104,7 @@ def discover(
         allowed = sorted([*vocabulary.arithmetic, *(each.name for each in vocabulary.functions)])
         identity = {"kind": "formula", "data": digest([X, y, weights, list(names)]), "functions": allowed}
         identity |= {"loss": digest(loss), "max_size": max_size, "seed": seed}  # type: ignore[dict-item]
-        folder = RunFolder(checkpoint, identity, {"seed": np.random.SeedSequence().entropy if seed is None else seed})
+        folder = _open_folder(checkpoint, identity, vocabulary, loss, y)
     rng, started = np.random.default_rng(seed if folder is None else folder.choices["seed"]), time.perf_counter()
     data = Data(X, y, weights, rng)
     seconds = math.inf if max_time is None else max_time - (time.perf_counter() - started)
@@ -87,6 +114,7 @@ def discover(
         Allowance(seconds, _BUDGET, _PATIENCE) if unlimited else Allowance(seconds, max_evals or math.inf, math.inf)
     )
     with (
+        folder or contextlib.nullcontext(),
         contextlib.closing(Fitter(data, vocabulary, loss)) as fitter,
         single_threaded_blas(),
         np.errstate(all="ignore"),  # most candidates overflow or are undefined

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from memejax.core.compiled import compiled_under
 from memejax.core.fingerprint import Traced
 from memejax.core.mesh import float64
 from memejax.regression import least_squares
@@ -99,7 +100,12 @@ class Fitter:
         )
         with float64():
             row = jax.ShapeDtypeStruct((1,), np.float64)
-            self._settings = grammar_for(vocabulary), None if loss is None else Traced(loss, [row, row])
+            grammar = grammar_for(vocabulary)
+            traced_loss = None if loss is None else Traced(loss, [row, row])
+            compiled = compiled_under(grammar, traced_loss, width)
+            self._fit = compiled.jit(least_squares.fit, grammar, traced_loss)
+            self._row_losses = compiled.jit(least_squares.row_losses, traced_loss)
+            self._ideal_predictions = compiled.jit(least_squares.ideal_predictions, traced_loss)
             target, ideal = data.sample.target, self.ideal(data.sample.target)
             self.aims_at_target = bool((ideal == target).all())
             self._tiles = jax.device_put(Tiles(logs, negative, data.tiled(target), data.tiled(ideal), weights=None))
@@ -119,10 +125,7 @@ class Fitter:
         target = np.resize(rows.target, TILE)
         ideal = self.ideal(target)
         with float64():
-            near, at = (
-                np.asarray(least_squares.row_losses(self._settings[1], target, ideal + off))
-                for off in (_rounding(ideal, constant), 0)
-            )
+            near, at = (np.asarray(self._row_losses(target, ideal + off)) for off in (_rounding(ideal, constant), 0))
         rises = np.abs(near - at) + 1e-14 * np.abs(at)
         return float(np.mean(rises * np.resize(rows.weights, TILE)) * len(rows.target))
 
@@ -132,7 +135,7 @@ class Fitter:
             return target
         with float64():
             tiles = np.resize(target, (-(-len(target) // TILE), TILE))
-            return np.ravel([least_squares.ideal_predictions(self._settings[1], own) for own in tiles])[: len(target)]
+            return np.ravel([self._ideal_predictions(own) for own in tiles])[: len(target)]
 
     def known(self, formula: Sum, loss: float, visits: int) -> Fit:
         """An earlier fit, without its curvature."""
@@ -154,7 +157,7 @@ class Fitter:
 
     def _run(self, tiles: Tiles, order: Order, jobs: Jobs) -> Fitted:
         with float64():
-            return Fitted(*map(np.asarray, least_squares.fit(*self._settings, tiles, order, jobs)))
+            return Fitted(*map(np.asarray, self._fit(tiles, order, jobs)))
 
     def submit(self, batch: Sequence[Job], view: View, tolerance: float, steps: int) -> Ticket:
         """Start to fit at most `BATCH` formulas."""

@@ -78,12 +78,10 @@ def _of_row(loss: Callable[..., Any], predicted: Array, target: Array) -> Array:
     return jnp.sum(loss(target[None], predicted[None])).astype(predicted.dtype)
 
 
-@jax.jit(static_argnums=0)
 def row_losses(loss: Any, target: Any, predicted: Any) -> Array:
     return jax.vmap(functools.partial(_of_row, loss))(predicted, target)
 
 
-@jax.jit(static_argnums=0)
 def ideal_predictions(loss: Any, target: Any) -> Array:
     """Where each row's loss is least: at the target, unless a search finds better, as under a link function."""
 
@@ -182,7 +180,6 @@ def _fit_one(grammar: Grammar, loss: Any, data: Tiles, order: Order, job: Jobs) 
     return Fitted(numbers, system[-1, -1], system[:-1, :-1], count)
 
 
-@jax.jit(static_argnums=(0, 1))
 def fit(grammar: Grammar, loss: Any, data: Tiles, order: Order, jobs: Jobs) -> Fitted:
     """Call it in float64. `loss` is None for squares, or a hashable `loss(y_true, y_pred)`."""
     one, size = functools.partial(_fit_one, grammar, loss, data, order), len(jobs.goal)

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import math
 import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from memejax.programs import BUILT_IN
 from memejax.regression.formula import Call, Factor, Sum, Term, evaluate, sums
 from memejax.regression.writing import to_text
-from memejax.storage.files import write_atomically
+from memejax.storage.files import local_path, write_atomically
 
 FORMAT = 1
 _KIND = "memejax formula"
@@ -100,13 +99,13 @@ class Model:
         ]
         head = {"kind": _KIND, "format": FORMAT, "formula": self.text(), "target": self.target}
         body = {"variables": self.variables, "chosen": self.chosen, **extra, "front": front}
-        write_atomically(Path(path), json.dumps(head | body, indent=1) + "\n")
+        write_atomically(local_path(path), json.dumps(head | body, indent=1) + "\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike, functions: Any = ()) -> tuple["Model", dict[str, Any]]:
         """The model, and all that the file holds. `functions` are any `Primitive`s of the user's own."""
         try:
-            saved = json.loads(Path(path).read_bytes())
+            saved = json.loads(local_path(path).read_bytes())
             if saved["kind"] != _KIND:
                 raise ValueError(f"its kind is {saved['kind']!r}")
             if saved["format"] != FORMAT:

@@ -1,3 +1,4 @@
+import inspect
 import json
 import sys
 import warnings
@@ -30,7 +31,9 @@ def table():
 
 
 def run(*arguments, encoding="utf-8"):
-    return CliRunner(charset=encoding).invoke(app, list(arguments), catch_exceptions=False)
+    # Click before 8.2 mixes the two streams unless told otherwise.
+    apart = {"mix_stderr": False} if "mix_stderr" in inspect.signature(CliRunner).parameters else {}
+    return CliRunner(charset=encoding, **apart).invoke(app, list(arguments), catch_exceptions=False)
 
 
 def term(*factors):

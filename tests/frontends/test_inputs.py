@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import memejax as mj
-from memejax.storage import shelf
+from memejax.storage import spilling
 
 BOUNDS = [(-5, 5)] * 2
 both_kinds = pytest.mark.parametrize("jit", [True, False])
@@ -271,8 +271,8 @@ def test_large_auxes_are_all_in_the_trials():
 
 
 def test_past_the_limit_on_auxes_every_point_and_the_best_aux_remain(monkeypatch):
-    monkeypatch.setattr(shelf, "BYTES_IN_MEMORY", 10_000)
-    monkeypatch.setattr(shelf, "BYTES_ON_DISK", 400_000)
+    monkeypatch.setattr(spilling, "BYTES_IN_MEMORY", 10_000)
+    monkeypatch.setattr(spilling, "BYTES_ON_DISK", 400_000)
     recorder = Recorder(lambda x: mj.Outcome(bowl(x), aux=np.full(500, x[0])))
     result = pickle.loads(pickle.dumps(quick(recorder, jit=False, max_evals=300)))
     assert list(result.trials[["x0", "x1"]].itertuples(index=False)) == recorder.paid

@@ -305,3 +305,16 @@ def test_aux_that_cannot_be_stored_is_an_error_at_once(tmp_path, aux):
     with pytest.raises(TypeError, match="cannot store"):
         study.tell([[0, 0], [1, 1]], [1.0, mj.Outcome(0.0, aux=aux)])
     assert study.result.nfev == 0
+
+
+@pytest.mark.slow
+def test_a_changed_loss_never_gets_the_old_formula(tmp_path):
+    def fit(loss):
+        return mj.SymbolicRegressor(loss=loss, max_evals=300, random_state=0, checkpoint=tmp_path).fit(
+            T[:, None], 2 * T
+        )
+
+    first = fit(lambda true, predicted: (true - predicted) ** 2)
+    assert fit(lambda true, predicted: (predicted - true) ** 2).formula() == first.formula()
+    with pytest.raises(mj.CheckpointError, match="in its loss"):
+        fit(lambda true, predicted: abs(true - predicted))

@@ -12,7 +12,7 @@ BYTES_IN_MEMORY = 2**26
 BYTES_ON_DISK = 2**32
 
 
-class Shelf:
+class SpillingList:
     """Items in the order in which they were added. The older ones move to a temporary file that has no name.
 
     Attributes:
@@ -41,7 +41,7 @@ class Shelf:
         stored: list[Any] | int = self._recent
         try:
             if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the shelf)
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the list)
                 weakref.finalize(self, _discard, self._file)
             start = self._file.seek(0, os.SEEK_END)
             pickle.dump(self._recent, self._file, pickle.HIGHEST_PROTOCOL)
