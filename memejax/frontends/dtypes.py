@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from memejax.core.driver import State
 from memejax.core.precision import PrecisionError
 from memejax.core.problem import Problem
 
@@ -26,6 +27,23 @@ def as_dtype(dtype: Any) -> np.dtype | None:
 def computing_in(dtype: np.dtype) -> Any:
     """A context for this thread alone. Integers get the same width."""
     return jax.enable_x64(dtype == FLOAT64)
+
+
+def state_in(dtype: np.dtype, state: State) -> State:
+    """A state in NumPy that steps on in another precision. Its best point keeps every digit."""
+
+    def converted(leaf: Any) -> Any:
+        if leaf.dtype not in (FLOAT32, FLOAT64):
+            return leaf
+        # The largest float marks a point that failed, in either precision.
+        is_largest = np.abs(leaf) >= min(float(np.finfo(leaf.dtype).max), float(np.finfo(dtype).max))
+        largest = np.sign(leaf, dtype=float) * float(np.finfo(dtype).max)
+        return np.where(is_largest & np.isfinite(leaf), largest, leaf).astype(dtype)
+
+    state = jax.device_get(state)
+    others = jax.tree.map(converted, state.replace(ledger=state.ledger.replace(best=None)))
+    best = state.best if dtype == FLOAT32 else jax.tree.map(converted, state.best)
+    return others.replace(ledger=others.ledger.replace(best=best))
 
 
 def problem_in(dtype: np.dtype | None, build: Callable[[], Problem], mesh: Any) -> Problem:

@@ -92,7 +92,8 @@ class _Call:
                 algorithms = {_kind_of(task): encode(algorithm)} | self._choices.get("algorithms", {})
                 self.folder.record(algorithms=algorithms, workers=self._choices.get("workers", runner.workers))
             is_foreign = runner.trials is None and task.domain.lower.dtype != self._callers_dtype
-            search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder, is_foreign)
+            state_dtype = self._callers_dtype if is_foreign else None
+            search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder, state_dtype)
             self.latest = search
             progress, callback = self._watchers
             with contextlib.suppress(Reshaped):

@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
 from memejax.core.count import UNLIMITED
 from memejax.frontends.defaults import default_budget
+from memejax.frontends.dtypes import state_in
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.progress import ProgressBar
 from memejax.frontends.result import Result
@@ -61,7 +61,7 @@ class Search:
 
     Args:
         planned: The budget that the algorithm was chosen for.
-        is_foreign: It runs in another precision than the caller's, whose JAX could not work with its arrays.
+        state_dtype: The caller's precision, if the state in a result must be converted to it.
     """
 
     def __init__(
@@ -72,9 +72,9 @@ class Search:
         planned: int,
         rng: np.random.Generator,
         folder: RunFolder | None,
-        is_foreign: bool,
+        state_dtype: np.dtype | None,
     ) -> None:
-        self._is_foreign = is_foreign
+        self._state_dtype = state_dtype
         task = runner.problem.task
         self.runner, self.limits, self.logbook, self.folder = runner, limits, Logbook(task.domain), folder
         self.stops_itself = limits.max_evals is None and limits.max_time is None
@@ -227,11 +227,12 @@ class Search:
     def result(self, message: str, interrupted: bool = False) -> Result:
         runner = self.runner
         state, aux = runner.snapshot()
-        if self._is_foreign:
-            state = jax.device_get(state)
         target = None if self.limits.target is None else runner.problem.rounded(self.limits.target)
         sign, trials, seconds = runner.problem.sign, runner.trials, runner.seconds
-        return Result.of(state, aux, sign, self.algorithm, self.logbook, trials, message, seconds, target, interrupted)
+        made = Result.of(state, aux, sign, self.algorithm, self.logbook, trials, message, seconds, target, interrupted)
+        if self._state_dtype is None:
+            return made
+        return dataclasses.replace(made, state=state_in(self._state_dtype, state))
 
     def _answer(self, message: str) -> Result:
         """The last result, which does not claim more than the precision of its values allows."""

@@ -32,6 +32,16 @@ def test_a_large_constant_does_not_hide_the_optimum_and_the_callers_settings_sta
     np.testing.assert_array_equal(result.state.best.x[:1], result.x[:1])
 
 
+@pytest.mark.parametrize(("x64", "dtype"), [(False, None), (True, "float32")])
+def test_the_last_state_steps_on_in_the_callers_precision(x64, dtype):
+    with jax.enable_x64(x64):
+        result = mj.minimize(lifted, BOUNDS, args=(0.0,), algorithm=mj.CMAES(), dtype=dtype, callback=lambda _: True)
+        state, _ = mj.run(result.algorithm, mj.Problem(lifted, BOUNDS, (0.0,)), result.state, generations=60)
+    assert float(state.best.value) < 1e-6 < result.fun
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
+    assert result.x.dtype == (dtype or np.float64)
+
+
 def quadratic(x, centre, width, offset, scale):
     z = (x - centre) / width
     return offset + scale * (z[0] ** 2 + 10 * (z[1] - z[0] / 2) ** 2)
