@@ -10,7 +10,7 @@ from memejax.storage.journal import Trial
 
 # A repeat costs no call but still some time, so a search may ask for this many with each new point, and run this
 # many ahead. Beyond that it has nothing new to suggest, and spare points use the budget.
-_REPEATS_PER_POINT = 16
+_REPEATS_PER_POINT = 8
 _MOST_AHEAD = 1000
 _NO_VALUES = np.empty(0)
 
