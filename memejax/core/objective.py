@@ -22,7 +22,7 @@ from memejax.core.layout import Layout
 from memejax.core.literals import without_literals
 from memejax.core.missing import unmasked
 from memejax.core.outcome import Outcome, real_numbers
-from memejax.core.precision import full_matmul_precision, require_distinct, require_held
+from memejax.core.precision import full_matmul_precision, narrowed, require_distinct
 
 _CANNOT_TRACE = (
     jax.errors.ConcretizationTypeError,
@@ -204,7 +204,7 @@ def _trace_with(
     """Trace with the arrays in `args`, and their Python numbers of these types, as inputs."""
     structure: Any
     leaves, structure = jax.tree.flatten(args)
-    traced = {index: leaf for index, leaf in enumerate(leaves) if _is_traceable(leaf, number_types)}
+    traced = {index: narrowed("args", leaf) for index, leaf in enumerate(leaves) if _is_traceable(leaf, number_types)}
     value_dtype = jnp.result_type(float)
 
     def call(numeric: list[Array], values: Array, words: Array) -> Outcome:
@@ -223,9 +223,6 @@ def _trace_with(
     for part in layout.parts:
         if part.options is not None and part.options.table is not None:
             require_distinct(f"the options {part.options}", part.options.table)
-    for leaf in traced.values():
-        if not isinstance(leaf, jax.Array):
-            require_held("args", leaf)
     with full_matmul_precision():
         closed, outputs = jax.make_jaxpr(call, return_shape=True)(list(traced.values()), values, words)
         closed, numbers = without_literals(closed)

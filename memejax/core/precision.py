@@ -35,6 +35,17 @@ def require_held(name: str, numbers: Any) -> None:
         raise PrecisionError(f"{held.dtype} cannot hold {given[lost][0]}, in {name}")
 
 
+def narrowed(name: str, leaf: Any) -> Any:
+    """An input of a trace, fit for the current precision. JAX narrows NumPy's arrays itself, but not its own."""
+    if isinstance(leaf, jax.Array):
+        is_wide = leaf.dtype in (np.float64, np.complex128, np.int64, np.uint64) and not jax.config.jax_enable_x64
+        if not is_wide or isinstance(leaf, jax.core.Tracer):
+            return leaf
+        leaf = np.asarray(leaf)
+    require_held(name, leaf)
+    return leaf
+
+
 def require_distinct(name: str, table: np.ndarray) -> None:
     """Raise unless the rows of a table, such as the options of a `Choice`, keep their values and stay apart."""
     if table.dtype.kind == "O":

@@ -29,6 +29,7 @@ _STALL_GAIN = 1e-8
 _ROUNDING = 64 * np.finfo(float).eps
 # The most of a time limit that a prelude may take.
 _PRELUDE_SHARE = 0.3
+_FEW_EVALUATIONS = 1000
 
 
 class Limits(NamedTuple):
@@ -238,6 +239,9 @@ class Search:
         """The last result, which does not claim more than the precision of its values allows."""
         result = self.result(message)
         if not math.isfinite(result.fun) or result.violation > 0 or self.runner.problem.noisy:
+            return result
+        # A JAX objective is evaluated for this, which a run of few evaluations has no time left for.
+        if self.runner.trials is None and result.seconds >= self.max_time and result.nfev < _FEW_EVALUATIONS:
             return result
         coarseness = self.runner.coarseness(np.asarray(result.state.best.values, float), result.fun)
         if coarseness is None:

@@ -30,8 +30,9 @@ _NEIGHBOURS = 16
 def _refuse(folder: RunFolder, before: np.ndarray, now: np.ndarray) -> None:
     if before.shape != now.shape:
         folder.refuse("objective", ", which returns other constraints or residuals")
+    waiver = " (if that is only noise, resume with mj.Checkpoint(folder, verify=False))"
     at = int(np.argmax(np.nan_to_num(np.abs(now - before), nan=math.inf)))
-    folder.refuse("objective", f": at the best point it gave {before[at]:.15g}, and now gives {now[at]:.15g}")
+    folder.refuse("objective", f": at the best point it gave {before[at]:.15g}, and now gives {now[at]:.15g}{waiver}")
 
 
 def _agree(first: np.ndarray, second: np.ndarray, tolerance: Any) -> bool:

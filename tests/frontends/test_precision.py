@@ -165,6 +165,18 @@ def test_a_host_callback_gets_the_dtype_that_it_was_written_for():
     assert mj.minimize(fun, BOUNDS, algorithm=mj.CMAES(), max_evals=400).fun < 1e-4
 
 
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
+def test_float32_can_be_chosen_where_the_callers_arrays_are_float64(x64):
+    half = jnp.asarray(CENTRE / 2)
+
+    def fun(x, other_half):
+        return jnp.sum((x - jnp.where(half > 0, half, 0) - other_half) ** 2) + jnp.sum(jnp.abs(x - half - half))
+
+    result = mj.minimize(fun, BOUNDS, args=(half,), dtype="float32", algorithm=mj.CMAES())
+    assert result.x.dtype == np.float32
+    np.testing.assert_allclose(result.x, CENTRE, atol=1e-5)
+
+
 def test_a_tpu_gets_float32(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     assert mj.minimize(lifted, BOUNDS, args=(0.0,), max_evals=50).x.dtype == np.float32
