@@ -1,4 +1,4 @@
-"""Tune a scikit-learn pipeline over a mixed space, in 60 trials."""
+"""Tune a scikit-learn pipeline over a mixed space, in 100 trials."""
 
 import warnings
 
@@ -36,7 +36,7 @@ def error(settings):
 
 
 def main():
-    result = mj.minimize(error, SPACE, jit=False, max_evals=60)
+    result = mj.minimize(error, SPACE, jit=False, max_evals=100)
     print(result.trials.nsmallest(5, "value"))
     return result.fun
 
