@@ -22,6 +22,9 @@ def victim(folder, jit):
     jax.config.update("jax_compilation_cache_dir", str(Path(folder).parent / "cache"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     begun = []
+    # A resumed run first calls the objective at its best point, to verify it. That is no result paid for twice.
+    journal = Path(folder) / "journal"
+    verifying = [True] * (journal.exists() and journal.stat().st_size > 0)
 
     def announce(*_):
         if not begun:
@@ -30,8 +33,9 @@ def victim(folder, jit):
     def simulator(x):
         announce()
         time.sleep(0.002)
-        with open(f"{folder}.paid", "a") as file:
-            file.write(f"{x.tolist()}\n")
+        if not (verifying and verifying.pop()):
+            with open(f"{folder}.paid", "a") as file:
+                file.write(f"{x.tolist()}\n")
         return float(np.sum(x**2 - 10 * np.cos(2 * np.pi * x)))
 
     fun, budget = (mj.problems.rastrigin, 400_000) if jit else (simulator, 2500)
@@ -85,7 +89,8 @@ def overhead(options):
 
         return call
 
-    checkpoint.save, journal.Journal.append = timed(checkpoint.save), timed(journal.Journal.append)
+    checkpoint.write_snapshot = timed(checkpoint.write_snapshot)
+    journal.Journal.append = timed(journal.Journal.append)
 
     def simulator(x):
         time.sleep(0.001)

@@ -178,7 +178,7 @@ def trace(fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], noisy:
 
     # Python numbers in `args` are traced, so that even a new index or count compiles nothing. Those that are sizes or
     # switches cannot be, and nor can integers that might overflow where Python's would not.
-    types = {type(leaf) for leaf in jax.tree.leaves(args) if _is_traceable(leaf, (int, float))}
+    types = {_number_type(leaf) for leaf in jax.tree.leaves(args) if _is_traceable(leaf, (int, float))}
     if int in types:
         with contextlib.suppress(TypeError, IndexError, ValueError):
             objective, inputs = _trace_with((int, float), fun, layout, args, noisy)
@@ -229,9 +229,16 @@ def _trace_with(
         return _interned(Objective(closed, outputs, value_dtype)), (*closed.consts, *numbers, *traced.values())
 
 
+def _number_type(leaf: Any) -> type:
+    """One of NumPy's integers is also wider than 32 bits when the function is called directly."""
+    return int if isinstance(leaf, np.integer) else type(leaf)
+
+
 def _is_traceable(leaf: Any, number_types: tuple[type, ...]) -> bool:
-    if type(leaf) in number_types:
-        return type(leaf) is float or abs(leaf) <= _SMALL_INTEGER
+    if _number_type(leaf) is int:
+        return int in number_types and abs(leaf) <= _SMALL_INTEGER
+    if type(leaf) is float:
+        return float in number_types
     is_numpy = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
     return is_numpy or isinstance(leaf, jax.Array)
 

@@ -1,7 +1,6 @@
 """`minimize` gives the answer that float64 and 64-bit integers would, whatever the caller's JAX settings."""
 
 import re
-from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
@@ -122,13 +121,13 @@ def test_a_float32_value_reaches_its_target_in_a_float64_search():
 
 
 @pytest.mark.parametrize("dtype", [None, "float32"])
-@pytest.mark.parametrize(("n", "power"), [(100_000, 2), (100, 11), (3 * 10**9, 3)])
+@pytest.mark.parametrize(("n", "power"), [(100_000, 2), (100, 11), (3 * 10**9, 3), (np.int64(50_000), 2)])
 def test_integers_in_args_are_pythons(n, power, dtype):
     def fun(x, n):
         return ((x - n**power / (n**power // 2)) ** 2).sum()
 
     result = mj.minimize(fun, BOUNDS, args=(n,), algorithm=mj.CMAES(), dtype=dtype)
-    np.testing.assert_allclose(result.x, float(Fraction(n**power, n**power // 2)), atol=1e-4)
+    np.testing.assert_allclose(result.x, 2, atol=1e-4)
 
 
 def test_large_options_keep_their_values():
