@@ -21,7 +21,7 @@ def algorithms(leaf_share):
 
 def runs(task, algorithm, seeds, budget):
     settings = {"algorithm": algorithm, "max_evals": budget, "target": task.target, "progress": False}
-    return [mj.minimize(task.loss, task.space, seed=seed, **settings) for seed in seeds]
+    return [mj.minimize(task.loss, task.space, seed=seed, dtype="float32", **settings) for seed in seeds]
 
 
 def curve(seeds):

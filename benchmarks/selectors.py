@@ -48,7 +48,14 @@ def expected_evaluations(algorithm, problem, options, give_up_after=math.inf):
     spent = failures = 0
     for done, seed in enumerate(range(options.first_seed, options.first_seed + options.seeds), 1):
         task = instance(problem, seed, options.accuracy)
-        result = mj.minimize(**task, algorithm=algorithm, max_evals=options.max_evals, seed=seed, progress=False)
+        result = mj.minimize(
+            **task,
+            algorithm=algorithm,
+            max_evals=options.max_evals,
+            seed=seed,
+            progress=False,
+            dtype="float32" if options.float32 else None,
+        )
         spent, failures = spent + result.nfev, failures + (not result.success)
         if failures == done >= give_up_after:
             break

@@ -12,7 +12,14 @@ from memejax.problems import ecosystems
 
 def run(bed, algorithm, seed, max_evals, **settings):
     return mj.minimize(
-        bed.loss, bed.space, algorithm=algorithm, seed=seed, max_evals=max_evals, progress=False, **settings
+        bed.loss,
+        bed.space,
+        algorithm=algorithm,
+        seed=seed,
+        max_evals=max_evals,
+        progress=False,
+        dtype="float32",
+        **settings,
     )
 
 

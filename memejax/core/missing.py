@@ -21,7 +21,7 @@ def unmasked(value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         if not np.ma.is_masked(value):
             return value.data
-        return value.astype(value.dtype if value.dtype.kind in "fc" else float).filled(np.nan)
+        return np.ma.filled(value.astype(value.dtype if value.dtype.kind in "fc" else float), np.nan)
     if type(value) in (list, tuple):
         return type(value)(map(unmasked, value))
     return math.nan if _is_pandas_na(value) else value

@@ -8,13 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 
 
+def has_64_bits() -> bool:
+    """Whether `jax_enable_x64` is on in this thread."""
+    return jnp.result_type(float) == np.float64
+
+
 class PrecisionError(ValueError):
     """A bound or a number is valid, but too large or too fine for the precision in use."""
 
     def __init__(self, fault: str) -> None:
         self.fault = fault
         remedy = "Use float64: leave `dtype` out of `minimize`, or turn on `jax_enable_x64` for a `Problem`"
-        super().__init__(fault if jax.config.jax_enable_x64 else f"{fault}. {remedy}")
+        super().__init__(fault if has_64_bits() else f"{fault}. {remedy}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """From a worker it comes back as a plain error, with its message as it is."""
@@ -38,7 +43,7 @@ def require_held(name: str, numbers: Any) -> None:
 def narrowed(name: str, leaf: Any) -> Any:
     """An input of a trace, fit for the current precision. JAX narrows NumPy's arrays itself, but not its own."""
     if isinstance(leaf, jax.Array):
-        is_wide = leaf.dtype in (np.float64, np.complex128, np.int64, np.uint64) and not jax.config.jax_enable_x64
+        is_wide = leaf.dtype in (np.float64, np.complex128, np.int64, np.uint64) and not has_64_bits()
         if not is_wide or isinstance(leaf, jax.core.Tracer):
             return leaf
         leaf = np.asarray(leaf)
@@ -61,4 +66,4 @@ def require_distinct(name: str, table: np.ndarray) -> None:
 
 def full_matmul_precision() -> contextlib.AbstractContextManager:
     """Unless the user has chosen another. By default an accelerator rounds the factors to 10 bits or fewer."""
-    return jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")

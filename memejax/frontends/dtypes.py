@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from memejax.core.driver import State
-from memejax.core.precision import PrecisionError
+from memejax.core.precision import PrecisionError, has_64_bits
 from memejax.core.problem import Problem
 
 FLOAT32 = np.dtype(np.float32)
@@ -62,7 +62,7 @@ def problem_in(dtype: np.dtype | None, build: Callable[[], Problem], mesh: Any) 
     except Exception as error:
         return _in_float32_after(error, build)
     # A host callback declares its dtypes, or runs in a thread that has the caller's settings and not ours.
-    if problem.objective is not None and problem.objective.has_callbacks and not jax.config.jax_enable_x64:
+    if problem.objective is not None and problem.objective.has_callbacks and not has_64_bits():
         try:
             return build()
         except PrecisionError:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, Literal
 
-import jax
 import numpy as np
 
 from memejax.core.algorithm import Algorithm, Task
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
 from memejax.core.mesh import as_mesh, float64
 from memejax.core.objective import as_args
+from memejax.core.precision import has_64_bits
 from memejax.core.problem import Problem
 from memejax.frontends.defaults import default_algorithm, default_budget, python_algorithm
 from memejax.frontends.device_runner import DeviceRunner
@@ -66,7 +66,7 @@ class _Call:
     ) -> None:
         self._algorithm, self._limits, self.rng, self.folder, self._watchers = algorithm, limits, rng, folder, watchers
         self.latest: Search | None = None
-        self._callers_dtype = FLOAT64 if jax.config.jax_enable_x64 else FLOAT32
+        self._callers_dtype = FLOAT64 if has_64_bits() else FLOAT32
         # A run that is resumed with more evaluations or workers keeps the algorithm that it began with.
         self._choices: dict[str, Any] = {"max_evals": limits.max_evals} if folder is None else folder.choices
 

@@ -43,7 +43,8 @@ def _random_values(domain: Domain, best: Array, words: Array) -> Array:
 def _every_point(domain: Domain) -> Iterator[np.ndarray]:
     sizes = (domain.high_value - domain.low_value + 1).astype(np.int64)
     strides = np.cumprod(sizes) // sizes
-    return (domain.low_value + number // strides % sizes for number in range(math.prod(sizes.tolist())))
+    lowest = np.asarray(domain.low_value)
+    return (lowest + number // strides % sizes for number in range(math.prod(sizes.tolist())))
 
 
 def spare_point(

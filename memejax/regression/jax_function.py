@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from memejax.core.checks import is_traced
+from memejax.core.precision import has_64_bits
 from memejax.regression.formula import Sum, evaluate
 from memejax.regression.model import predict
 from memejax.tables.arrays import as_floats
@@ -49,7 +50,7 @@ def _of_jax_array(formula: Sum, X: Array) -> Array:
     def of_row(row: Array) -> Array:
         return evaluate(formula, row.astype(float), jnp)
 
-    function = of_row if jax.config.jax_enable_x64 else _float32_outside(of_row)
+    function = of_row if has_64_bits() else _float32_outside(of_row)
     return jnp.vectorize(function, signature="(n)->()")(X)
 
 

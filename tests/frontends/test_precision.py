@@ -194,6 +194,7 @@ def test_float32_values_that_cannot_place_the_optimum_say_so(offset):
     assert_says_coarse(mj.minimize(tied_to_float32, BOUNDS, args=(offset,), algorithm=mj.CMAES()))
 
 
+@pytest.mark.slow
 def test_coarse_values_are_noticed_wherever_they_come_from():
     assert_says_coarse(mj.minimize(lifted, [(-1e6, 1e6)] * 2, args=(1e8,), dtype="float32"))
     assert_says_coarse(mj.minimize(lambda x: lifted(x, 1e8).astype("float32"), BOUNDS, algorithm=mj.CMAES()))
