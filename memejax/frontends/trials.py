@@ -1,7 +1,7 @@
 """The record of a Python objective's evaluations."""
 
 import copy
-import dataclasses
+import gc
 import itertools
 import math
 import sys
@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from memejax.core.layout import Layout
@@ -19,6 +20,8 @@ from memejax.storage.spilling import BYTES_ON_DISK, SpillingList
 
 # About what a trial takes beside its point.
 _RECORD_BYTES = 256
+# These are shared with the rest of the program, and lead to all of it.
+_NEVER_COPIED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.GeneratorType)
 _OWN_COLUMNS = ("value", "violation", "failed", "error", "seconds", "aux")
 
 
@@ -63,12 +66,22 @@ def _shapes(details: Outcome | None) -> dict[str, Any]:
 
 
 def _bytes_in(aux: Any) -> int:
-    """Roughly."""
-    if isinstance(aux, dict | list | tuple):
-        return 64 + sum(map(_bytes_in, aux.values() if isinstance(aux, dict) else aux))
-    if dataclasses.is_dataclass(aux) or isinstance(aux, types.SimpleNamespace):
-        return _bytes_in(getattr(aux, "__dict__", None))
-    return getattr(aux, "nbytes", None) or sys.getsizeof(aux)
+    """Roughly, with all that it holds. Each part counts once, since an object may refer to itself."""
+    total = 0
+    seen = set()
+    waiting = [aux]
+    while waiting:
+        part = waiting.pop()
+        if id(part) in seen or isinstance(part, _NEVER_COPIED):
+            continue
+        seen.add(id(part))
+        if isinstance(part, np.ndarray | jax.Array):
+            total += part.nbytes
+        else:
+            # A table's own size would count its arrays a second time.
+            total += object.__sizeof__(part) if hasattr(part, "__dict__") else sys.getsizeof(part)
+            waiting += gc.get_referents(part)
+    return total
 
 
 class Caller:

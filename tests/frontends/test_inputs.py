@@ -3,6 +3,7 @@
 import io
 import itertools
 import pickle
+import types
 
 import jax
 import jax.numpy as jnp
@@ -281,3 +282,28 @@ def test_past_the_limit_on_auxes_every_point_and_the_best_aux_remain(monkeypatch
     assert result.aux[0] == result.x[0]
     with pytest.raises(ValueError, match="could be kept"):
         _ = quick(bowl, jit=False, max_evals=3000).trials
+
+
+class Simulation:
+    def __init__(self, x):
+        self.field = np.full(50_000, x[0])
+        self.parts = [types.SimpleNamespace(owner=self)]
+
+
+def test_objects_in_aux_count_by_what_they_hold(monkeypatch):
+    monkeypatch.setattr(spilling, "BYTES_IN_MEMORY", 10**6)
+    monkeypatch.setattr(spilling, "BYTES_ON_DISK", 4 * 10**6)
+    result = quick(lambda x: mj.Outcome(bowl(x), aux=Simulation(x)), jit=False, max_evals=60)
+    assert 10 <= result.trials["aux"].notna().sum() <= 15
+    assert result.aux.field[0] == result.x[0]
+
+
+def test_aux_may_refer_to_itself():
+    def fun(x):
+        report = types.SimpleNamespace(x=x)
+        report.itself = report
+        return mj.Outcome(bowl(x), aux=report)
+
+    result = quick(fun, jit=False, max_evals=12)
+    assert result.aux.itself is result.aux
+    np.testing.assert_array_equal(result.aux.x, result.x)
