@@ -94,6 +94,10 @@ class Domain(Struct):
         points = self.clip(self.home_lower[None] + shares * (self.home_upper - self.home_lower)[None])
         return self._with_structures(points, key, lambda structure, key, columns: structure.draw(key, count))
 
+    def random_values(self, words: Array, count: int) -> Array:
+        """The flat values of `count` sampled points, from the two words of a key."""
+        return self.decode(self.sample(random.from_words(words), count))
+
     def _with_structures(self, points: Array, key: Array, make: Callable[[Structure, Array, slice], Array]) -> Array:
         for index, (start, structure) in enumerate(self.structures):
             columns = slice(start, start + structure.width)

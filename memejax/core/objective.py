@@ -171,9 +171,10 @@ def _interned(objective: Objective) -> Objective:
 
 def trace(fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], noisy: bool) -> tuple[Objective, tuple]:
     """Trace `fun`, and return it with the arrays that it reads."""
-    for part in layout.parts:
-        if part.options is not None and part.options.table is None:
-            raise TypeError(f"JAX cannot choose among {part.options}. Use numbers as options, or pass jit=False")
+    for options in (part.options for part in layout.parts if part.options is not None):
+        if options.table is None:
+            raise TypeError(f"JAX cannot choose among {options}. Use numbers as options, or pass jit=False")
+        require_distinct(f"the options {options}", options.table)
     args = jax.tree.map(unmasked, args)
 
     # Python numbers in `args` are traced, so that even a new index or count compiles nothing. Those that are sizes or
@@ -220,9 +221,6 @@ def _trace_with(
 
     values = jax.ShapeDtypeStruct((sum(part.size for part in layout.parts),), jnp.result_type(float))
     words = jax.ShapeDtypeStruct((2,), np.uint32)
-    for part in layout.parts:
-        if part.options is not None and part.options.table is not None:
-            require_distinct(f"the options {part.options}", part.options.table)
     with full_matmul_precision():
         closed, outputs = jax.make_jaxpr(call, return_shape=True)(list(traced.values()), values, words)
         closed, numbers = without_literals(closed)

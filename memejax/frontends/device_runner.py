@@ -1,5 +1,6 @@
 """Runs a search on a JAX objective, many generations to each call of the device."""
 
+import functools
 import math
 import time
 from typing import Any
@@ -70,10 +71,11 @@ class DeviceRunner(Runner):
         is_small = problem.domain.size <= _FEW_VARIABLES and problem.objective and not problem.objective.has_loops
         self._options = _HURRIED if is_default and is_small and not problem.domain.structures else {}
         if folder is not None:
-            verify_at_random_points(self._prober(), folder)
+            verify_at_random_points(self._prober, folder)
 
+    @functools.cached_property
     def _prober(self) -> Prober:
-        return Prober(self.problem, compiled_for(self.problem))
+        return Prober(self.problem)
 
     def begin(self, algorithm: Algorithm, key: Any, max_evals: int, target: float | None) -> None:
         self._compile(algorithm, driver.init(algorithm, self.problem, key, max_evals, target))
@@ -116,7 +118,7 @@ class DeviceRunner(Runner):
         return stretch.replace(evaluations=np.asarray(stretch.evaluations))
 
     def coarseness(self, values: np.ndarray, value: float) -> Coarseness | None:
-        return coarseness_on_device(self._prober(), values, value)
+        return coarseness_on_device(self._prober, values, value)
 
     @property
     def done(self) -> bool:
@@ -126,7 +128,7 @@ class DeviceRunner(Runner):
         return self._state, jax.device_get(self._state.best.aux)
 
     def export(self) -> dict[str, Any]:
-        at_best = self._prober()(np.asarray(self._state.best.values)[None])[0]
+        at_best = self._prober(np.asarray(self._state.best.values)[None])[0]
         return {"state": named_leaves(self._state), "seconds": self.seconds, "at_best": at_best}
 
     def accepts(self, exported: dict[str, Any], same_limits: bool) -> bool:
@@ -146,4 +148,4 @@ class DeviceRunner(Runner):
         if at_best is None and math.isfinite(value) and not self.problem.noisy:
             at_best = np.array([value])
         if at_best is not None and self._folder is not None and self._folder.settings.verify:
-            verify_at_best_point(self._prober(), self._folder, np.asarray(state.best.values), at_best)
+            verify_at_best_point(self._prober, self._folder, np.asarray(state.best.values), at_best)

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.compiled import Compiled
+from memejax.core.compiled import compiled_for
 from memejax.core.mesh import to_host
 from memejax.core.problem import Problem
 
@@ -20,16 +20,16 @@ def _outcomes(problem: Problem, values: Array) -> Array:
 
 
 def _random_values(problem: Problem) -> Array:
-    return problem.domain.decode(problem.domain.sample(random.from_words(jnp.zeros(2, jnp.uint32)), BATCH))
+    return problem.domain.random_values(jnp.zeros(2, jnp.uint32), BATCH)
 
 
 class Prober:
     """It compiles for one size of batch. The noise at each place in a batch is always the same."""
 
-    def __init__(self, problem: Problem, compiled: Compiled) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.domain = jax.device_get(problem.domain)
-        self._compiled = compiled
+        self._compiled = compiled_for(problem)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """For each row of flat values, the value and then any constraints."""

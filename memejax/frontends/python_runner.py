@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from memejax.core import driver, random
+from memejax.core import driver
 from memejax.core.algorithm import Algorithm
 from memejax.core.ask_tell import Query, next_query, tell_in_turn
 from memejax.core.compiled import compiled_for
@@ -59,7 +59,7 @@ def _tick(ask: Callable[..., Any], packing: Packing, structure: Any, *arrays: Ar
 
 
 def _random_values(problem: Problem, words: Array) -> Array:
-    return problem.domain.decode(problem.domain.sample(random.from_words(words), 1))[0]
+    return problem.domain.random_values(words, 1)[0]
 
 
 class PythonRunner(Runner):

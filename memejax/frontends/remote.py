@@ -35,7 +35,7 @@ def as_environment(settings: dict[str, Any]) -> dict[str, str]:
     return {_variable(name): str(value) for name, value in settings.items() if value is not None}
 
 
-def are_a_new_processes(settings: dict[str, Any]) -> bool:
+def are_defaults(settings: dict[str, Any]) -> bool:
     """Whether another process would have these settings without being told."""
     return settings == _DEFAULTS and not any(_variable(name) in os.environ for name in settings)
 

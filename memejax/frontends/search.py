@@ -26,9 +26,11 @@ _STRETCH_SECONDS = 0.1
 # With no limit given, the search stops after this share of the default budget without a relative gain of this size.
 _STALL_SHARE = {"device": 0.2, "python": 0.05, "costly": 0.005}
 _STALL_GAIN = 1e-8
+# A relative gain below this may be rounding alone.
 _ROUNDING = 64 * np.finfo(float).eps
 # The most of a time limit that a prelude may take.
 _PRELUDE_SHARE = 0.3
+# A run that reaches its time limit with fewer has an objective too slow to probe afterwards.
 _FEW_EVALUATIONS = 1000
 
 
@@ -200,7 +202,8 @@ class Search:
 
     def _has_stalled(self, result: Result) -> bool:
         violation, value = self.progress.reviewed
-        values = result.history.best[np.isfinite(result.history.best)]
+        best = result.history.best
+        values = best[np.isfinite(best)]
         size = abs(result.fun) if values.size else 0.0
         # Beside a large constant part, a gain is held against all that has been gained.
         whole_gain = float(np.ptp(values.astype(float))) if values.size else 0.0

@@ -51,6 +51,7 @@ def _rounding_of(prober: Prober) -> float:
 
 def verify_at_random_points(prober: Prober, folder: RunFolder) -> None:
     """For a JAX objective. A new folder is given the values to hold later runs against."""
+    # Drawn even where some are stored, since processes that share a mesh must make the same calls.
     points = prober.random_values()
     points = np.array(folder.choices.get("probes", points))
     outcomes = prober(points)

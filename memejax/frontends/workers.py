@@ -82,7 +82,7 @@ class Borrowed(Pool):
         timeout = None if self.timeout == math.inf else self.timeout
         # A bare call spares another process the import of JAX. A thread has this process's settings, but no context.
         is_thread = isinstance(self._executor, ThreadPoolExecutor)
-        if timeout is None and not is_thread and remote.are_a_new_processes(self._settings):
+        if timeout is None and not is_thread and remote.are_defaults(self._settings):
             future = self._executor.submit(fun, *arguments)
         else:
             future = self._executor.submit(*remote.with_settings(self._settings, timeout, fun, arguments))

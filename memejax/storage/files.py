@@ -21,10 +21,6 @@ def local_path(path: str | os.PathLike) -> Path:
     return Path(os.path.expanduser(text)).absolute()
 
 
-def scratch_beside(path: Path) -> Path:
-    return path.with_name(f".{uuid.uuid4().hex}.tmp")
-
-
 def write_durably(path: Path, contents: bytes | memoryview) -> None:
     with path.open("wb") as file:
         file.write(contents)
@@ -34,7 +30,7 @@ def write_durably(path: Path, contents: bytes | memoryview) -> None:
 
 def write_atomically(path: Path, text: str) -> None:
     """The file holds its old contents or the new ones, whatever happens."""
-    scratch = scratch_beside(path)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         write_durably(scratch, text.encode())
         scratch.replace(path)
