@@ -1,11 +1,11 @@
-# Each target sets up what it needs in $(VENV). Only Python 3.11+, pip and make are required.
+# Each target sets up what it needs in $(VENV). Only Python 3.15, pip and make are required.
 PYTHON ?= python3
 VENV ?= .venv
-# Which tests to run. CI also runs the slow ones, with MARKS= on the newest Python.
+# Which tests to run. CI also runs the slow ones, with MARKS=.
 MARKS ?= not slow
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test lint docs bench bench-operon clean
 
 demo: $(VENV)/installed
 	$(BIN)/memejax demo
@@ -24,8 +24,13 @@ docs: $(VENV)/installed
 # Installs the peers. docs/benchmarks.md has the command for each benchmark.
 bench: $(VENV)/installed-bench
 
+# The peers with Operon, whose newest build is for Python 3.14.
+bench-operon:
+	python3.14 -m venv .venv-operon
+	.venv-operon/bin/python -m pip install --quiet --ignore-requires-python --editable ".[bench]"
+
 clean:
-	rm -rf $(VENV) .venv-newest build dist
+	rm -rf $(VENV) .venv-operon build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

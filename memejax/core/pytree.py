@@ -3,13 +3,11 @@
 import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-
-Tree = TypeVar("Tree")
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
@@ -63,7 +61,7 @@ class Struct:
         vars(self).update(fields)
 
 
-def select(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
+def select[Tree](condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     """`where` over two like trees. The condition's axes are the leaves' leading ones."""
 
     def choose(yes: Any, no: Any) -> Any:
@@ -75,7 +73,7 @@ def select(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(choose, if_true, if_false)
 
 
-def take(tree: Tree, index: Any) -> Tree:
+def take[Tree](tree: Tree, index: Any) -> Tree:
     """Rows of every leaf. An array index must be in range and not negative, which spares the checks."""
     if isinstance(index, int | slice):
         return jax.tree.map(lambda leaf: leaf[index], tree)
@@ -89,12 +87,12 @@ def columns(array: Any, indices: Any) -> Any:
     return None if array is None else jnp.take(array, indices, axis=-1, mode="fill", fill_value=0)
 
 
-def concatenate(*trees: Tree) -> Tree:
+def concatenate[Tree](*trees: Tree) -> Tree:
     """Like trees, joined along the first axis."""
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
 
 
-def repeat(tree: Tree, count: int) -> Tree:
+def repeat[Tree](tree: Tree, count: int) -> Tree:
     """`count` copies of a tree along a new first axis."""
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), tree)
 

@@ -1,5 +1,7 @@
 """An evolution strategy that estimates a gradient, for very many parameters."""
 
+__lazy_modules__ = ["optax"]
+
 import functools
 import math
 from typing import Any, Self
@@ -7,6 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 
 from memejax.core import random
@@ -88,8 +91,6 @@ class ES(Algorithm):
 
     @property
     def _optimiser(self) -> Any:
-        import optax  # here, since it is slow to load
-
         return self.optimizer or optax.adam(_LEARNING_SHARE * self.sigma, b1=0.8, b2=0.99)
 
     def init(self, task: Task, key: Array, start: Array) -> ESState:

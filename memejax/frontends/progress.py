@@ -1,7 +1,11 @@
 """The progress bar of a long run, on standard error."""
 
+__lazy_modules__ = ["rich"]
+
 import sys
 from typing import Any
+
+from rich import console, progress
 
 _QUIET_SECONDS = 2.0
 
@@ -18,8 +22,6 @@ class ProgressBar:
         if seconds < self._after:
             return
         if self._bar is None:
-            from rich import console, progress
-
             columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TextColumn("{task.description}"))
             # What the objective prints must stay on the stream that it chose.
             self._bar = progress.Progress(*columns, console=console.Console(stderr=True), redirect_stdout=False)

@@ -1,5 +1,7 @@
 """The record of a Python objective's evaluations."""
 
+__lazy_modules__ = ["pandas"]
+
 import copy
 import gc
 import itertools
@@ -11,6 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from memejax.core.layout import Layout
 from memejax.core.objective import standardise
@@ -169,8 +172,6 @@ class Trials:
 
     def frame(self, layout: Layout, count: int) -> Any:
         """A DataFrame of the first `count` trials."""
-        import pandas as pd  # here, since it is slow to load
-
         trials = list(itertools.islice(self.kept, count))
         if len(trials) < count:
             raise ValueError(

@@ -1,9 +1,12 @@
 """A program as a SymPy expression. SymPy is imported where it is used, since it is slow to load."""
 
+__lazy_modules__ = ["sympy"]
+
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy
 
 from memejax.programs.grammar import Grammar
 from memejax.programs.primitives import Primitive
@@ -26,8 +29,6 @@ def sympy_call(primitive: Primitive, *arguments: Any) -> Any:
     Symbols are plain, so that users can substitute their own. SymPy takes those for complex, and would turn
     `abs(exp(x))` into `exp(re(x))`.
     """
-    import sympy
-
     form = primitive.sympy or sympy.Function(primitive.name)
     result = sympy.sympify(form(*arguments), strict=True)
     if not result.has(sympy.re, sympy.im, sympy.arg, sympy.conjugate):
@@ -38,8 +39,6 @@ def sympy_call(primitive: Primitive, *arguments: Any) -> Any:
 
 
 def _number(value: Any) -> Any:
-    import sympy
-
     if not math.isfinite(value):
         return sympy.sympify(float(value))
     return sympy.Float(str(value), max(15, np.finfo(type(value)).precision + 2))
@@ -47,8 +46,6 @@ def _number(value: Any) -> Any:
 
 def _call(primitive: Primitive, parts: tuple[_Part, ...]) -> Any:
     """With infinities as floating point has them, since a later function may make them finite again."""
-    import sympy
-
     arguments = [part.expression for part in parts]
     # Only a branch that is not taken may be undefined.
     if sympy.nan in (arguments[:1] if primitive.name == "if" else arguments):
@@ -67,8 +64,6 @@ def _call(primitive: Primitive, parts: tuple[_Part, ...]) -> Any:
 
 def _in_float64(constant: Any) -> Any:
     """SymPy's numbers never overflow, and the sine of a tower of exponentials would not finish."""
-    import sympy
-
     if constant in (sympy.oo, -sympy.oo) or (constant.is_Rational and abs(constant) < 2**20):
         return constant
     value = complex(constant) if constant.is_finite else complex(math.nan)
@@ -76,8 +71,6 @@ def _in_float64(constant: Any) -> Any:
 
 
 def _apply(primitive: Primitive, *parts: _Part) -> _Part:
-    import sympy
-
     result = _call(primitive, parts)
     if result.has(sympy.AccumBounds):  # such as the sine of infinity
         result = sympy.nan
@@ -93,7 +86,6 @@ def _apply(primitive: Primitive, *parts: _Part) -> _Part:
 
 def to_sympy(grammar: Grammar, symbols: np.ndarray, constants: np.ndarray) -> Any:
     """The expression; a tuple of them for several outputs. One that is a constant and not real is `nan`."""
-    import sympy
 
     def constant(value: Any) -> _Part:
         return _Part(_number(value), sign=-1 if np.signbit(value) else 1)

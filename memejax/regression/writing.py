@@ -1,10 +1,16 @@
 """A formula as a SymPy expression, as text, and as LaTeX. Names are only ever symbols."""
 
+__lazy_modules__ = ["sympy", "sympy.printing.latex", "sympy.printing.str"]
+
 import functools
 import math
 import re
 from collections.abc import Sequence
 from typing import Any
+
+import sympy
+from sympy.printing.latex import LatexPrinter
+from sympy.printing.str import StrPrinter
 
 from memejax.programs.symbolic import sympy_call
 from memejax.programs.text import quoted
@@ -16,8 +22,6 @@ _LATEX_ESCAPES |= {sign: "\\" + sign for sign in "{}$&#_%"}
 
 
 def to_sympy(formula: Sum, names: Sequence[str]) -> Any:
-    import sympy  # here, since it is slow to load
-
     def number(value: float, free: bool = False) -> Any:
         simple = simple_near(value, 0)
         if value % 1 == 0 and abs(value) < 1e6:
@@ -54,8 +58,6 @@ def to_sympy(formula: Sum, names: Sequence[str]) -> Any:
 
 def size_of(formula: Sum, names: Sequence[str]) -> int:
     """The nodes of the SymPy expression."""
-    import sympy
-
     return sum(1 for _ in sympy.preorder_traversal(to_sympy(formula, names)))
 
 
@@ -65,9 +67,6 @@ def _rounded(number: Any, digits: int | None) -> float:
 
 @functools.cache
 def _printers(digits: int | None = None) -> tuple[Any, Any]:
-    from sympy.printing.latex import LatexPrinter
-    from sympy.printing.str import StrPrinter
-
     class Text(StrPrinter):
         def _print_Float(self, number: Any) -> str:
             return repr(_rounded(number, digits))

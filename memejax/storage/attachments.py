@@ -1,5 +1,7 @@
 """An objective's `aux` as JSON and back. Unlike pickle, it never imports or calls what a file names."""
 
+__lazy_modules__ = ["pandas"]
+
 import base64
 import collections
 import dataclasses
@@ -16,6 +18,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from numpy.lib import format as npy
 
 from memejax.storage import codec
@@ -93,7 +96,6 @@ def _encode_array(value: Any) -> Any:
 
 
 def _encode_pandas(value: Any) -> Any:
-    pd = sys.modules["pandas"]
     if value is pd.NA or value is pd.NaT:
         return {"pandas": "NA" if value is pd.NA else "NaT", "parts": []}
     parts: list[Any]
@@ -127,8 +129,6 @@ def _encode_pandas(value: Any) -> Any:
 
 
 def _decode_pandas(kind: str, parts: list[Any]) -> Any:
-    import pandas as pd  # here, since it is slow to load
-
     match kind, parts:
         case "frame", [arrays, index, columns]:
             series = {place: pd.Series(array, dtype=array.dtype) for place, array in enumerate(arrays)}

@@ -1,9 +1,13 @@
 """The right to write to a run's folder. The operating system takes it back from a process that dies."""
 
+__lazy_modules__ = ["filelock"]
+
 import gc
 import sys
 import weakref
 from pathlib import Path
+
+import filelock
 
 from memejax.storage.files import CheckpointError
 
@@ -17,8 +21,6 @@ class FolderLock:
     """`yields` says that its holder is idle between a user's calls, and can catch up with another writer later."""
 
     def __init__(self, folder: Path, yields: bool) -> None:
-        import filelock  # here, since only runs with a checkpoint need it
-
         self.path = folder.resolve() / "lock"
         self._yields = yields
         self._lock = filelock.FileLock(self.path, thread_local=False)

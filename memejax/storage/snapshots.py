@@ -3,6 +3,8 @@
 A folder holds numbered snapshots, of which the last two are kept. Each appears whole or not at all.
 """
 
+__lazy_modules__ = ["tensorstore"]
+
 import json
 import os
 import shutil
@@ -16,6 +18,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import tensorstore
 from jax.experimental import multihost_utils
 
 from memejax.core.mesh import to_host
@@ -125,8 +128,6 @@ def _write(folder: Path, header: dict[str, Any], data: np.ndarray) -> None:
 
 def _format_1_leaves(path: Path) -> np.ndarray:
     """Orbax wrote them as one Zarr array, in the database of its first process."""
-    import tensorstore  # here, since only old files need it
-
     database = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{path / 'arrays/ocdbt.process_0'}/"}}
     return tensorstore.open({"driver": "zarr", "kvstore": database, "path": "data"}).result().read().result()
 

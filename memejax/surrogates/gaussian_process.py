@@ -1,9 +1,12 @@
 """A Gaussian process that learns how smooth, how quadratic and how noisy the objective is."""
 
+__lazy_modules__ = ["optax"]
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
 from memejax.core.checks import require_range, require_size
@@ -54,8 +57,6 @@ class GaussianProcess(Surrogate):
 
     @property
     def _optimiser(self) -> Any:
-        import optax  # here, since it is slow to load
-
         return optax.scale_by_adam(b1=0.5, b2=0.9)
 
     def init(self, rows: int, features: int, key: Array) -> ProcessState:

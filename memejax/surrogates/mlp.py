@@ -1,9 +1,13 @@
 """A small neural network as a surrogate."""
 
+__lazy_modules__ = ["flax", "optax"]
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
+from flax import linen
 from jax import Array, lax
 
 from memejax.core import random
@@ -40,8 +44,6 @@ class MLP(Surrogate):
         require_range("learning_rate", self.learning_rate)
 
     def _network(self) -> Any:
-        from flax import linen  # here, since it is slow to load
-
         def dense(width: int) -> Any:
             def start(key: Array, shape: Any, dtype: Any = None) -> Array:
                 return random.normal(key, shape) / shape[0] ** 0.5
@@ -51,14 +53,10 @@ class MLP(Surrogate):
         return linen.Sequential([*(part for width in self.hidden for part in (dense(width), linen.swish)), dense(1)])
 
     def init(self, rows: int, features: int, key: Array) -> NetworkState:
-        import optax
-
         parameters = self._network().init(key, jnp.zeros((1, features)))
         return NetworkState(parameters, optax.adam(self.learning_rate).init(parameters))
 
     def fit(self, state: NetworkState, samples: Samples) -> NetworkState:
-        import optax
-
         def loss(parameters: Any) -> Array:
             errors = self.predict(state.replace(parameters=parameters), samples.inputs) - samples.values
             return optax.huber_loss(errors * jnp.sqrt(samples.weights)).mean()

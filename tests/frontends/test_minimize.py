@@ -236,7 +236,7 @@ settings, generator = dict(jax.config.values), np.random.get_state()[1].copy()
 import memejax as mj
 print({call})
 assert dict(jax.config.values) == settings and (np.random.get_state()[1] == generator).all()
-assert not {{"matplotlib", "optax", "typer"}} & set(sys.modules)
+assert not {{"matplotlib", "optax", "typer", "pandas", "sympy", "flax", "tensorstore"}} & set(sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert printed.strip() == str(eval(call))

@@ -1,8 +1,11 @@
 """Adam, with a rate that adapts so that it converges."""
 
+__lazy_modules__ = ["optax"]
+
 from typing import Any
 
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from memejax.core.algorithm import Task
@@ -86,8 +89,6 @@ class Adam(Meme):
         return alone(state.trial)
 
     def hear(self, task: Task, state: AdamState, points: Array, feedback: Feedback) -> AdamState:
-        import optax  # here, since it would add a quarter to the time that `import memejax` takes
-
         assert feedback.gradient is not None
         tried, heard = points[0], feedback.value[0]
         gradient, gained = finite(feedback.gradient[0]), heard < state.value

@@ -1,8 +1,11 @@
 """L-BFGS, on optax's two-loop recursion."""
 
+__lazy_modules__ = ["optax"]
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from memejax.core.checks import require_size
@@ -35,8 +38,6 @@ class LBFGS(Descent):
         return Pairs(empty, empty, jnp.zeros(self.memory, float))
 
     def precondition(self, curvature: Pairs, secant: Secant, gradient: Array) -> tuple[Pairs, Array]:
-        import optax  # here, since it would add a quarter to the time that `import memejax` takes
-
         # optax writes the new pair at a rotating index, which would be a scatter across lanes. With its count held
         # at 1 it writes row 0, so the rows are rotated here instead. Without a new pair, row 0 is written as it was.
         memory = Pairs(
