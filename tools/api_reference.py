@@ -1,5 +1,6 @@
 """Write docs/api.md from the docstrings: `make docs`."""
 
+import dataclasses
 import inspect
 import re
 import textwrap
@@ -30,7 +31,8 @@ def signature(function):
 
     def shown(parameter):
         default = parameter.default
-        return parameter.replace(annotation=parameter.empty, default=default if " at 0x" not in repr(default) else ...)
+        is_opaque = default is dataclasses.MISSING or " at 0x" in repr(default)
+        return parameter.replace(annotation=parameter.empty, default=... if is_opaque else default)
 
     parameters = [
         shown(each)
