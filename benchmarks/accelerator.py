@@ -75,7 +75,7 @@ def share(name, scale, profile):
     if name == "Islands(PIPE)":
         for _ in range(10):
             state = mj.run(algorithm, problem, state, generations)[0]
-        values = algorithm.population(problem.task, state.search).points[:BATCH]
+        values = algorithm.summary(problem.task, state.search).population.points[:BATCH]
     else:
         values = problem.domain.decode(problem.domain.sample(jax.random.key(0), BATCH))
 

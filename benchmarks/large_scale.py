@@ -58,7 +58,9 @@ def grouping(options):
         counted = np.isin(np.arange(function.size), np.concatenate(function.groups)) | (number != 6)
         for method in (GradientGrouping(), RDG3()):
             result = mj.minimize(fun, box, algorithm=method, seed=options.seed, progress=False)
-            found = pairs(method.found(result.state.search, 100)[0], function.size) & np.outer(counted, counted)
+            found = pairs(method.found(np.asarray(result.state.search.labels), 100)[0], function.size) & np.outer(
+                counted, counted
+            )
             cells += [f"{(found & truth).sum() / max(each.sum(), 1):.1%}" for each in (found, truth)] + [
                 f"{result.nfev:,}"
             ]

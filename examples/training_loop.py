@@ -26,7 +26,7 @@ def train_step(weights, optimiser_state, search, key):
     problem = problem_for(weights, X, y)
     search, _ = mj.step(ALGORITHM, problem, search)
     # The objective changes from step to step, so the best value ever seen means little. Ask the algorithm instead.
-    thresholds = problem.domain.decode(ALGORITHM.recommend(problem.task, search.search).points)
+    thresholds = problem.domain.decode(ALGORITHM.summary(problem.task, search.search).recommendation.points)
     updates, optimiser_state = OPTIMISER.update(jax.grad(loss, 1)(thresholds, weights, X, y), optimiser_state)
     return optax.apply_updates(weights, updates), optimiser_state, search, thresholds
 

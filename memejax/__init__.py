@@ -10,14 +10,17 @@ from memejax.composites.islands import Islands
 from memejax.composites.portfolio import Portfolio
 from memejax.composites.restarts import Restarts
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.ask_tell import ask, evaluate, tell
 from memejax.core.driver import Info, State, init, run, step
 from memejax.core.outcome import Outcome, Score
 from memejax.core.plan import Reply, Request
+from memejax.core.population import Population
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct, static
 from memejax.core.spaces import Bits, Box, Choice
+from memejax.core.summary import Summary
+from memejax.core.task import Task
 from memejax.evolvers.axis_search import AxisSearch
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.de import DE
@@ -72,6 +75,7 @@ __all__ = [
     "Score",
     "State",
     "Struct",
+    "Summary",
     "SurrogateAssisted",
     "SymbolicRegressor",
     "Task",

@@ -12,18 +12,21 @@ from memejax.coevolution.ecosystem import Ecosystem, EcosystemState, Rules
 from memejax.coevolution.emergence import Emergence
 from memejax.coevolution.groups import frozen, resolve
 from memejax.coevolution.kinds import sort_into_kinds
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
 from memejax.core.outcome import Score
-from memejax.core.plan import Plan
+from memejax.core.plan import Plan, Reply
+from memejax.core.population import Population
 from memejax.core.pytree import repeat, static, take
+from memejax.core.summary import Details, Summary
+from memejax.core.task import Task
 
 _NAMED_GROUPS = ("each", "parts", "random", "discover")
 # RDG3 takes about this many evaluations for each variable, and may have this share of the budget.
 _RDG3_COST, _DISCOVERY_SHARE = 15, 0.3
 
 
-class Cooperative(Algorithm):
+class Cooperative(Algorithm[EcosystemState]):
     """Cooperative coevolution (Potter and De Jong 1994): a species for each group of variables.
 
     An individual is scored together with the other species' representatives, which are the parts of the best
@@ -48,6 +51,8 @@ class Cooperative(Algorithm):
         fair_share: With "gain", the share of the evaluations that still goes round in order.
         separable: How many of the last groups are such packs. Discovery sets it.
     """
+
+    searches_any_space = True
 
     algorithms: tuple[Algorithm | None, ...]
     rules: Rules
@@ -109,7 +114,8 @@ class Cooperative(Algorithm):
         copy._set(**(vars(self) | changes))
         return copy
 
-    def prelude(self, task: Task, budget: int) -> Discovery | None:
+    def discovery(self, task: Task, budget: int) -> Discovery | None:
+        """The search for its groups that `minimize` runs first, if they are wanted and the budget allows it."""
         domain = task.domain
         if self.groups == "discover" and (task.noisy or domain.structures):
             raise ValueError("groups cannot be discovered for a noisy objective, or among programs")
@@ -120,13 +126,14 @@ class Cooperative(Algorithm):
             return GradientGrouping(most) if most > 4 * domain.size.bit_length() else None
         return RDG3(most) if most >= _RDG3_COST * domain.size else None
 
-    def informed(self, prelude: Any, state: Any) -> Self:
-        linked, packs = prelude.found(state, self.group_size)
+    def with_groups(self, labels: np.ndarray) -> Self:
+        """The same with the groups that a `discovery` has found."""
+        linked, packs = Discovery.found(labels, self.group_size)
         return self.replace(groups=frozen(linked + packs), separable=len(packs))
 
     def _ecosystem(self, task: Task) -> Ecosystem:
         if self.groups == "discover":
-            raise ValueError("groups are discovered only by minimize, where Cooperative is the outermost algorithm")
+            raise ValueError("groups are discovered only by minimize, and not inside SurrogateAssisted or Cooperative")
         named = ("parts" if task.domain.structures else "random") if self.groups is None else self.groups
         emergence = self.rules.emergence
         bits = np.empty(0, int) if emergence is None else emergence.bits(task)
@@ -150,11 +157,10 @@ class Cooperative(Algorithm):
     def plan(self, task: Task) -> Plan:
         return self._ecosystem(task).plan()
 
-    def population(self, task: Task, state: EcosystemState) -> Population:
-        """The best collaboration."""
-        return repeat(state.context, 1)
-
-    def inject(self, task: Task, state: EcosystemState, newcomers: Population, slots: Array | None = None) -> Any:
+    def observe(
+        self, task: Task, state: EcosystemState, points: Array, reply: Reply, slots: Array | None = None
+    ) -> EcosystemState:
+        newcomers = Population(points, reply.score)
         if (emergence := self.rules.emergence) is not None:
             # Only the ecosystem itself decides which species live.
             living = jax.vmap(lambda point: emergence.living(task, point))(newcomers.points)
@@ -165,8 +171,12 @@ class Cooperative(Algorithm):
     def rescore(self, task: Task, state: EcosystemState, score: Score) -> EcosystemState:
         return state.replace(context=state.context.replace(score=take(score, 0)))
 
-    def report(self, task: Task, state: EcosystemState) -> dict[str, Any]:
-        """The `species` that had the last turn, and with emergence which are `alive`."""
-        emergence = self.rules.emergence
-        alive = {} if emergence is None else {"alive": emergence.living(task, state.context.points)}
-        return {"species": state.rota.current} | alive
+    def summary(self, task: Task, state: EcosystemState) -> Summary:
+        """The population is the best collaboration. The details have the last turn's `species`, and who is `alive`."""
+
+        def details() -> Details:
+            emergence = self.rules.emergence
+            alive = {} if emergence is None else {"alive": emergence.living(task, state.context.points)}
+            return {"species": state.rota.current, **alive}
+
+        return Summary(task, lambda: repeat(state.context, 1), details=details)

@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.outcome import worst
 from memejax.core.plan import Needs, Plan, Reply, Request, Tick
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, repeat, select, static, take
+from memejax.core.summary import Summary
+from memejax.core.task import Task
 
 # The labels of a variable that is in no group yet, and of one that interacts with none.
 OPEN, LONE = -1, -2
@@ -27,7 +30,7 @@ class DiscoveryState(Struct):
     own: Any
 
 
-class Discovery(Algorithm):
+class Discovery(Algorithm[DiscoveryState]):
     """Base of the two methods. It has converged when every variable has a label, or `most_evaluations` are spent."""
 
     most_evaluations: Any = math.inf
@@ -48,12 +51,13 @@ class Discovery(Algorithm):
 
         return (Tick(lambda state, key: self.ask(task, state, key), tell, self.needs),)
 
-    def converged(self, task: Task, state: DiscoveryState) -> Array:
-        return (state.labels != OPEN).all() | (state.spent >= self.most_evaluations)
+    def summary(self, task: Task, state: DiscoveryState) -> Summary:
+        converged = (state.labels != OPEN).all() | (state.spent >= self.most_evaluations)
+        return Summary(task, state.population, converged)
 
-    def found(self, state: DiscoveryState, pack: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    @staticmethod
+    def found(labels: np.ndarray, pack: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The groups that interact, and the lone variables in packs. Those that were not reached count as one group."""
-        labels = np.asarray(state.labels)
         order = np.argsort(labels, kind="stable")
         names, firsts = np.unique(labels[order], return_index=True)
         groups = dict(zip(names.tolist(), np.split(order, firsts[1:]), strict=True))

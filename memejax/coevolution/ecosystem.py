@@ -12,10 +12,11 @@ from memejax.coevolution.kinds import Kind
 from memejax.coevolution.rota import Rota
 from memejax.coevolution.species import Species, Turn, Worker, random_member
 from memejax.core import random
-from memejax.core.algorithm import Population, Task
 from memejax.core.outcome import worst
 from memejax.core.plan import Batch, Loop, Plan, Reply, Request, Tick, Update, batched, focus
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, columns, repeat, select, static, take, with_entry
+from memejax.core.task import Task
 
 # A step ends with its round, or with the generation that reaches this many evaluations, so that the host is not kept
 # waiting. The next one goes on with the same turn.

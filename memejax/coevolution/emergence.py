@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 
 from memejax.coevolution.groups import variables_of
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_range, require_size
 from memejax.core.layout import UNORDERED
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, concatenate, repeat, static, take
+from memejax.core.task import Task
 
 
 class Census(Struct):

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from memejax.core.algorithm import Task
+from memejax.core.task import Task
 
 
 def frozen(groups: Any) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 from jax import Array
 
 from memejax.composites.restarts import Restarts
-from memejax.core.algorithm import Algorithm, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.layout import INTEGER, REAL, UNORDERED
+from memejax.core.task import Task
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.de import DE
 from memejax.evolvers.ga import GA

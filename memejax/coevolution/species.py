@@ -7,10 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm, init_state, inject
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Loop, Plan, Reply, Request, Tick, Update, depending_on, focus
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, columns, concatenate, repeat, rows, select, take
+from memejax.core.task import Task
 
 _MOST_GENERATIONS = 2**20
 
@@ -30,7 +32,7 @@ class Species(Struct):
     @classmethod
     def born(cls, algorithm: Algorithm, task: Task, indices: Array, context: Array, key: Array) -> "Species":
         own = columns(context, indices)
-        return cls(indices, algorithm.init(task, key, own), Population(own, task.unheard()))
+        return cls(indices, init_state(algorithm, task, key, own), Population(own, task.unheard()))
 
     def placed(self, points: Array, context: Array) -> Array:
         """Rows of its own variables, with the others from `context`."""
@@ -113,7 +115,7 @@ class Turn(NamedTuple):
         return Tick(ask, tell, tick.needs)
 
     def _population(self, worker: Worker) -> Population:
-        return self.algorithm.population(worker.task, worker.species.inner)
+        return self.algorithm.summary(worker.task, worker.species.inner).population
 
     def _is_stale(self, worker: Worker) -> Array:
         seen, now = worker.species.seen.score, worker.context.score
@@ -148,13 +150,13 @@ class Turn(NamedTuple):
 
     def _adopt(self, worker: Worker, key: Array) -> Worker:
         return _with_inner(
-            worker, self.algorithm.inject(worker.task, worker.species.inner, repeat(self._own(worker), 1))
+            worker, inject(self.algorithm, worker.task, worker.species.inner, repeat(self._own(worker), 1))
         )
 
     def _finish(self, worker: Worker, key: Array) -> Worker:
         if self.whole.noisy:
             # The best sample is only the luckiest.
-            own = self.algorithm.recommend(worker.task, worker.species.inner)
+            own = self.algorithm.summary(worker.task, worker.species.inner).recommendation
             context = Population(worker.species.placed(own.points[None], worker.context.points)[0], own.score)
             worker = worker.replace(context=select(worker.spent > 0, context, worker.context))
         return worker.replace(
@@ -167,5 +169,5 @@ def _with_inner(worker: Worker, inner: Any) -> Worker:
 
 
 def random_member(algorithm: Algorithm, task: Task, species: Species, key: Array) -> Array:
-    population = algorithm.population(task, species.inner)
+    population = algorithm.summary(task, species.inner).population
     return take(population.points, random.integers(key, (), rows(population)))

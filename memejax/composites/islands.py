@@ -1,18 +1,22 @@
 """Copies of an algorithm that search side by side and trade their best points."""
 
-from typing import Any, Literal, Self
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm, init_state, inject
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
 from memejax.core.mesh import dealt_out
 from memejax.core.outcome import Score
-from memejax.core.plan import Batch, Loop, Plan, Update, batched, focus_on
+from memejax.core.plan import Batch, Loop, Plan, Reply, Update, batched, focus_on
 from memejax.core.pytree import Struct, rows, static, take
+from memejax.core.summary import Summary
+from memejax.core.task import Task
 from memejax.evolvers.de import DE
 
 
@@ -21,7 +25,7 @@ class IslandsState(Struct):
     since_migration: Array
 
 
-class Islands(Algorithm):
+class Islands(Algorithm[IslandsState]):
     """Several populations whose points are evaluated in one batch.
 
     Args:
@@ -31,6 +35,8 @@ class Islands(Algorithm):
         migrants: How many of its best points each island sends. They replace worse ones.
         topology: "ring" sends to the next island, and "random" to one that is drawn anew each time.
     """
+
+    searches_any_space = True
 
     algorithm: Algorithm = None  # type: ignore[assignment]
     count: int = static(default=4)
@@ -46,25 +52,31 @@ class Islands(Algorithm):
         require_size("migrants", self.migrants, 0)
         require_one_of("topology", self.topology, ("ring", "random"))
 
-    def _each(self, method: Any, task: Task, state: IslandsState, *arguments: Any) -> Any:
+    def _each[Result](
+        self, method: Callable[..., Result], task: Task, state: IslandsState, *arguments: object
+    ) -> Result:
         return jax.vmap(lambda *rest: method(task, *rest))(state.batch.members, *arguments)
 
-    def _by_island(self, tree: Any) -> Any:
+    def _read(self, part: str, task: Task, state: IslandsState) -> Any:
+        """One part of each island's summary."""
+        return self._each(lambda task, member: getattr(self.algorithm.summary(task, member), part), task, state)
+
+    def _by_island[Tree](self, tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: leaf.reshape(self.count, -1, *leaf.shape[1:]), tree)
 
     def init(self, task: Task, key: Array, start: Array) -> IslandsState:
         keys = random.split(key, self.count + 1)
         starts = task.domain.sample(keys[0], self.count).at[0].set(start)
-        members = jax.vmap(self.algorithm.init, (None, 0, 0))(task, keys[1:], starts)
+        members = jax.vmap(functools.partial(init_state, self.algorithm, task))(keys[1:], starts)
         return IslandsState(Batch.of(members, self.algorithm.plan(task)), jnp.int32(0))
 
     def plan(self, task: Task) -> Plan:
         def migrate(state: IslandsState, key: Array) -> IslandsState:
-            populations = self._each(self.algorithm.population, task, state)
+            populations = self._read("population", task, state)
             leaving = jax.vmap(lambda own: take(own, own.score.order()[: self.migrants]))(populations)
             hops = 1 if self.topology == "ring" else 1 + random.integers(key, (), self.count - 1)
             arriving = jax.tree.map(lambda leaf: jnp.roll(leaf, hops, axis=0), leaving)
-            members = self._each(self.algorithm.inject, task, state, arriving)
+            members = self._each(functools.partial(inject, self.algorithm), task, state, arriving)
             return IslandsState(state.batch.replace(members=members), jnp.int32(0))
 
         def deal(state: IslandsState, key: Array) -> IslandsState:
@@ -80,39 +92,37 @@ class Islands(Algorithm):
             Loop(lambda state: state.since_migration >= self.interval, (Update(migrate),)),
         )
 
-    def population(self, task: Task, state: IslandsState) -> Population:
-        populations = self._each(self.algorithm.population, task, state)
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), populations)
+    def observe(
+        self, task: Task, state: IslandsState, points: Array, reply: Reply, slots: Array | None = None
+    ) -> IslandsState:
+        size = rows(self.summary(task, state).population) // self.count
+        # Points without a row are dealt out in turn, so that one good point does not take over every island. The turn
+        # starts at another island in each generation, since results may come one at a time.
+        turns = state.since_migration + jnp.arange(len(points), dtype=jnp.int32)
+        homes = turns % self.count if slots is None else slots // size
+        own_slots = None if slots is None else slots % size
 
-    def inject(self, task: Task, state: IslandsState, newcomers: Population, slots: Array | None = None) -> Any:
-        islands = jnp.arange(self.count, dtype=jnp.int32)
-        size = rows(self.population(task, state)) // self.count
-        # Newcomers without a row are dealt out in turn, so that one good point does not take over every island.
-        homes = jnp.arange(rows(newcomers), dtype=jnp.int32) % self.count if slots is None else slots // size
+        def receive(task: Task, member: object, island: Array) -> object:
+            return self.algorithm.observe(task, member, points, reply.only(homes == island), own_slots)
 
-        def receive(task: Task, member: Any, island: Array) -> Any:
-            return self.algorithm.inject(
-                task, member, newcomers.only(homes == island), None if slots is None else slots % size
-            )
-
-        return state.replace(batch=state.batch.replace(members=self._each(receive, task, state, islands)))
+        members = self._each(receive, task, state, jnp.arange(self.count, dtype=jnp.int32))
+        return state.replace(batch=state.batch.replace(members=members))
 
     def rescore(self, task: Task, state: IslandsState, score: Score) -> IslandsState:
         members = self._each(self.algorithm.rescore, task, state, self._by_island(score))
         return state.replace(batch=state.batch.replace(members=members))
 
-    def converged(self, task: Task, state: IslandsState) -> Array:
-        return self._each(self.algorithm.converged, task, state).all()
+    def summary(self, task: Task, state: IslandsState) -> Summary:
+        """Each of the details has an axis over the islands."""
 
-    def recommend(self, task: Task, state: IslandsState) -> Population:
-        return self._each(self.algorithm.recommend, task, state).best()
+        def each(part: str) -> Any:
+            return self._read(part, task, state)
 
-    def optimum(self, task: Task, state: IslandsState) -> Population:
-        return self._each(self.algorithm.optimum, task, state).best()
-
-    def report(self, task: Task, state: IslandsState) -> dict[str, Any]:
-        """Each figure, with an axis over the islands."""
-        return self._each(self.algorithm.report, task, state)
-
-    def resized(self, task: Task, factor: float) -> Self:
-        return self.replace(algorithm=self.algorithm.resized(task, factor))
+        return Summary(
+            task,
+            population=lambda: jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), each("population")),
+            converged=lambda: each("converged").all(),
+            recommendation=lambda: each("recommendation").best(),
+            optimum=lambda: each("optimum").best(),
+            details=lambda: each("details"),
+        )

@@ -11,11 +11,14 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm, init_state
 from memejax.core.checks import require_instance, require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Update, focus
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, concatenate, repeat, rows, select, take, with_entry
+from memejax.core.summary import Details, Summary
+from memejax.core.task import Task
 from memejax.evolvers.stagnation import clearly_beats
 
 _CLEAR_GAIN = 1e-12
@@ -36,7 +39,7 @@ class PortfolioState(Struct):
     spent: Array
 
 
-class Portfolio(Algorithm):
+class Portfolio(Algorithm[PortfolioState]):
     """A generation is one generation of one member. The members do not share points, so each stays itself.
 
     Args:
@@ -46,6 +49,8 @@ class Portfolio(Algorithm):
             last, those that it gets before the next begins.
         patience: A leader that has not gained for this many of its evaluations goes back to its trailing share.
     """
+
+    searches_any_space = True
 
     members: tuple[Algorithm, ...]
     trailing_shares: tuple[float, ...]
@@ -73,16 +78,14 @@ class Portfolio(Algorithm):
         starts = (*starts, *[0] * len(members))[: len(members) - 1]
         self._set(members=tuple(members), trailing_shares=shares, head_starts=starts, patience=patience)
 
-    def _each(self, method: str, task: Task, state: PortfolioState) -> list[Any]:
-        return [getattr(member, method)(task, own) for member, own in zip(self.members, state.members, strict=True)]
-
-    def _stacked(self, method: str, task: Task, state: PortfolioState) -> Any:
-        return concatenate(*(repeat(result, 1) for result in self._each(method, task, state)))
+    def _summaries(self, task: Task, state: PortfolioState) -> list[Summary]:
+        return [member.summary(task, own) for member, own in zip(self.members, state.members, strict=True)]
 
     def init(self, task: Task, key: Array, start: Array) -> PortfolioState:
         count, zero = len(self.members), jnp.int32(0)
         members = tuple(
-            member.init(task, own, start) for member, own in zip(self.members, random.split(key, count), strict=True)
+            init_state(member, task, own, start)
+            for member, own in zip(self.members, random.split(key, count), strict=True)
         )
         debt = jnp.cumsum(jnp.asarray((0, *self.head_starts), float))
         return PortfolioState(members, task.unheard(count), debt, jnp.zeros(count), jnp.zeros(count), zero, zero)
@@ -99,7 +102,7 @@ class Portfolio(Algorithm):
                 (level & (state.idle < self.patience)) | is_fresh, 1, jnp.asarray(self.trailing_shares, float)
             )
             debt = state.debt + jnp.where(ran, state.spent / shares, 0)
-            ended = self._stacked("converged", task, state)
+            ended = jnp.stack([each.converged for each in self._summaries(task, state)])
             waiting = jnp.where(ended & ~ended.all(), jnp.inf, debt)
             turn = waiting.argmin().astype(jnp.int32)
             return state.replace(debt=jnp.maximum(debt - waiting.min(), 0), used=used, turn=turn, spent=jnp.int32(0))
@@ -123,20 +126,19 @@ class Portfolio(Algorithm):
         own = focus(member.plan(task), lambda state: state.members[index], put, overhear)
         return Loop(lambda state: state.turn == index, own)
 
-    def population(self, task: Task, state: PortfolioState) -> Population:
-        return concatenate(*self._each("population", task, state))
-
     def _spans(self, task: Task, state: PortfolioState) -> list[tuple[Algorithm, Any, slice]]:
-        sizes = [rows(population) for population in self._each("population", task, state)]
+        sizes = [rows(each.population) for each in self._summaries(task, state)]
         spans = [slice(sum(sizes[:index]), sum(sizes[: index + 1])) for index in range(len(sizes))]
         return list(zip(self.members, state.members, spans, strict=True))
 
-    def inject(self, task: Task, state: PortfolioState, newcomers: Population, slots: Array | None = None) -> Any:
+    def observe(
+        self, task: Task, state: PortfolioState, points: Array, reply: Reply, slots: Array | None = None
+    ) -> PortfolioState:
         def receive(member: Algorithm, own: Any, span: slice) -> Any:
             if slots is None:
-                return member.inject(task, own, newcomers)
+                return member.observe(task, own, points, reply)
             mine = (slots >= span.start) & (slots < span.stop)
-            return member.inject(task, own, newcomers.only(mine), jnp.where(mine, slots - span.start, 0))
+            return member.observe(task, own, points, reply.only(mine), jnp.where(mine, slots - span.start, 0))
 
         return state.replace(members=tuple(receive(*entry) for entry in self._spans(task, state)))
 
@@ -144,20 +146,26 @@ class Portfolio(Algorithm):
         members = tuple(member.rescore(task, own, take(score, span)) for member, own, span in self._spans(task, state))
         return state.replace(members=members, records=task.unheard(len(members)))
 
-    def converged(self, task: Task, state: PortfolioState) -> Array:
-        return functools.reduce(jnp.logical_and, self._each("converged", task, state))
+    def summary(self, task: Task, state: PortfolioState) -> Summary:
+        """The details say which `member` ran and what it spent, and have its own figures. The others' are zero."""
+        summaries = self._summaries(task, state)
 
-    def recommend(self, task: Task, state: PortfolioState) -> Population:
-        return self._stacked("recommend", task, state).best()
+        def stacked(singles: list[Population]) -> Population:
+            return concatenate(*(repeat(single, 1) for single in singles))
 
-    def optimum(self, task: Task, state: PortfolioState) -> Population:
-        return take(self._stacked("optimum", task, state), state.turn)
+        def details() -> Details:
+            merged: Details = {}
+            for index, each in enumerate(summaries):
+                for name, figures in each.details.items():
+                    label = f"{name} {index}" if name in merged else name
+                    merged[label] = select(state.turn == index, figures, jax.tree.map(jnp.zeros_like, figures))
+            return merged | {"member": state.turn, "member_evaluations": state.spent}
 
-    def report(self, task: Task, state: PortfolioState) -> dict[str, Any]:
-        """Which `member` ran and what it spent, and its own figures. Those of the others are zero."""
-        merged: dict[str, Any] = {}
-        for index, own in enumerate(self._each("report", task, state)):
-            for name, figures in own.items():
-                label = f"{name} {index}" if name in merged else name
-                merged[label] = select(state.turn == index, figures, jax.tree.map(jnp.zeros_like, figures))
-        return merged | {"member": state.turn, "member_evaluations": state.spent}
+        return Summary(
+            task,
+            population=lambda: concatenate(*(each.population for each in summaries)),
+            converged=lambda: functools.reduce(jnp.logical_and, [each.converged for each in summaries]),
+            recommendation=lambda: stacked([each.recommendation for each in summaries]).best(),
+            optimum=lambda: take(stacked([each.optimum for each in summaries]), state.turn),
+            details=details,
+        )

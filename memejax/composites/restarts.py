@@ -1,31 +1,34 @@
 """Start again whenever a search has converged."""
 
 from collections.abc import Generator
-from typing import Any, Literal, Self
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from memejax.core.algorithm import Algorithm, Population, Task, Wrapper
+from memejax.core.algorithm import Algorithm, Wrapper, WrapperState, init_at_random, init_state
 from memejax.core.checks import require_instance, require_one_of, require_size
 from memejax.core.plan import Loop, Plan, Update, focus_on
-from memejax.core.pytree import Struct, select, static
+from memejax.core.population import Population
+from memejax.core.pytree import select, static
+from memejax.core.summary import Summary
+from memejax.core.task import Task
 from memejax.evolvers.cmaes import CMAES
 
 
-class RestartsState(Struct):
+class RestartsState(WrapperState):
     """`earlier` is the best recommendation of the runs that have ended."""
 
-    inner: Any
     restarts: Array
     earlier: Population
 
 
-class Restarts(Wrapper):
+class Restarts(Wrapper[RestartsState]):
     """Run an algorithm until it converges, then again from a random point.
 
-    Under `step` the population keeps its size. `minimize` changes it between runs, and compiles each size once.
+    Under `step`, and inside another algorithm, the population keeps its size. Otherwise `minimize` multiplies each
+    `population_size` between runs, and compiles each size once.
 
     Args:
         algorithm: What to restart; `CMAES` if left out.
@@ -49,26 +52,31 @@ class Restarts(Wrapper):
         return self.algorithm
 
     def init(self, task: Task, key: Array, start: Array) -> RestartsState:
-        return RestartsState(self.algorithm.init(task, key, start), jnp.int32(0), Population(start, task.unheard()))
+        return RestartsState(
+            init_state(self.algorithm, task, key, start), jnp.int32(0), Population(start, task.unheard())
+        )
 
     def plan(self, task: Task) -> Plan:
         def restart(state: RestartsState, key: Array) -> RestartsState:
-            earlier = self.recommend(task, state) if task.noisy else state.earlier
-            return RestartsState(self.algorithm.init_at_random(task, key), state.restarts + 1, earlier)
+            earlier = self.summary(task, state).recommendation if task.noisy else state.earlier
+            return RestartsState(init_at_random(self.algorithm, task, key), state.restarts + 1, earlier)
 
         # At the start of the next generation, so that a converged run can still be looked at.
-        when_converged = Loop(lambda state: self.algorithm.converged(task, state.inner), (Update(restart),))
+        when_converged = Loop(lambda state: self.algorithm.summary(task, state.inner).converged, (Update(restart),))
         return (when_converged, *focus_on("inner", self.algorithm.plan(task)))
 
-    def recommend(self, task: Task, state: RestartsState) -> Population:
-        current = self.algorithm.recommend(task, state.inner)
-        return select(state.earlier.score.beats(current.score), state.earlier, current)
+    def summary(self, task: Task, state: RestartsState) -> Summary:
+        inner = super().summary(task, state)
 
-    def report(self, task: Task, state: RestartsState) -> dict[str, Any]:
-        return self.algorithm.report(task, state.inner) | {"restarts": state.restarts}
+        def recommendation() -> Population:
+            current = inner.recommendation
+            return select(state.earlier.score.beats(current.score), state.earlier, current)
 
-    def resized(self, task: Task, factor: float) -> Self:
-        return self.replace(algorithm=self.algorithm.resized(task, factor))
+        return inner.replace(
+            converged=False,
+            recommendation=recommendation,
+            details=lambda: inner.details | {"restarts": state.restarts},
+        )
 
     def stages(self, task: Task, rng: np.random.Generator) -> Generator[Algorithm, int, None]:
         """The algorithm for each run of `minimize`, which sends back the evaluations that the run took."""
@@ -78,10 +86,21 @@ class Restarts(Wrapper):
         while True:
             if self.strategy == "bipop" and small_spent < large_spent:
                 # Sizes stay powers of two, so that few are compiled.
-                small = self.algorithm.resized(task, 2 ** int(doublings * rng.uniform() ** 2))
+                small = enlarged(self.algorithm, task, 2 ** int(doublings * rng.uniform() ** 2))
                 if isinstance(small, CMAES):
                     small = small.replace(sigma=small.sigma * 10 ** (-2 * float(rng.uniform())))
                 small_spent += yield small
             else:
                 doublings = min(doublings + 1, most)
-                large_spent += yield self.algorithm.resized(task, 2**doublings)
+                large_spent += yield enlarged(self.algorithm, task, 2**doublings)
+
+
+def enlarged(algorithm: Algorithm, task: Task, factor: int) -> Algorithm:
+    """The algorithm with `factor` times its `population_size`, or that of the one that it wraps."""
+    fields = vars(algorithm)
+    if "population_size" not in fields:
+        inner = {name: enlarged(own, task, factor) for name, own in fields.items() if isinstance(own, Algorithm)}
+        return algorithm.replace(**inner) if inner else algorithm
+    # An algorithm that lets its size be None works it out from the task.
+    size = algorithm.size(task) if hasattr(algorithm, "size") else fields["population_size"]
+    return algorithm if size is None else algorithm.replace(population_size=size * factor)

@@ -71,9 +71,17 @@ class Domain(Struct):
     def has_numbers(self) -> bool:
         return self.has_real or self.has_discrete
 
-    def require_only_numbers(self, user: str) -> None:
+    def require_arithmetic(self, user: str) -> None:
+        """Raise unless sums and multiples of points stand for points, as they do with numbers but not with programs."""
         if self.structures:
-            raise ValueError(f"{user} searches only numbers, and not programs. Use mj.PIPE, mj.GA or mj.Hopping")
+            raise ValueError(
+                f"{user} searches only numbers, and not {type(self.structures[0][1]).__name__}. Use mj.GA or "
+                "mj.Hopping, or for programs mj.PIPE. An algorithm of your own may set `searches_any_space = True`"
+            )
+
+    def middle(self, points: Array) -> Array:
+        """A point that stands for some rows, of which the first is the best."""
+        return points[0] if self.structures else jnp.quantile(points, 0.5, axis=0, method="lower")
 
     @property
     def smooth(self) -> Array:

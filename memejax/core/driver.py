@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm
+from memejax.core.algorithm import Algorithm, init_at_random, init_state
 from memejax.core.checks import is_traced, require_instance, require_range, require_size
 from memejax.core.compiled import compiled_for
 from memejax.core.count import UNLIMITED, Count
 from memejax.core.ledger import Best, Ledger
 from memejax.core.mesh import on_every_device
-from memejax.core.plan import Loop, Needs, Plan, Reply, Request, Tick, Update, focus_on
+from memejax.core.plan import Loop, Needs, Plan, Reply, Request, Tick, Update, focus_on, ticks_of
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, repeat, rows
 
@@ -116,7 +116,7 @@ def _init(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, tar
     ledger = Ledger.open(problem, domain.decode(start) if problem.start is None else problem.start, budget, target)
     zero = jnp.int32(0)
     cursor = Cursor(zero, jnp.zeros(MAX_LOOP_DEPTH, jnp.int32), zero)
-    search = _firm(algorithm.init(problem.task, search_key, start))
+    search = _firm(init_state(algorithm, problem.task, search_key, start))
     return on_every_device(problem.mesh, State(search, ledger, zero, random.bits(run_key, (2,)), cursor))
 
 
@@ -140,9 +140,9 @@ def restart(algorithm: Algorithm, problem: Problem, state: State, from_x0: bool 
 def _restart(from_x0: bool, algorithm: Algorithm, problem: Problem, state: State) -> State:
     state, key = state.next_key()
     if from_x0 and problem.start is not None:
-        search = algorithm.init(problem.task, key, problem.domain.encode(problem.start))
+        search = init_state(algorithm, problem.task, key, problem.domain.encode(problem.start))
     else:
-        search = algorithm.init_at_random(problem.task, key)
+        search = init_at_random(algorithm, problem.task, key)
     return on_every_device(problem.mesh, rewound(state.replace(search=_firm(search))))
 
 
@@ -165,8 +165,9 @@ def generation_plan(algorithm: Algorithm, problem: Problem) -> Plan:
     if problem.noisy:
 
         def ask_answer(state: State, key: Array) -> Request:
-            copies = min(max(rows(algorithm.population(task, state.search)) // 8, 1), 32)
-            return Request(repeat(algorithm.recommend(task, state.search).points, copies))
+            summary = algorithm.summary(task, state.search)
+            copies = min(max(rows(summary.population) // 8, 1), 32)
+            return Request(repeat(summary.recommendation.points, copies))
 
         plan = (*plan, AnswerTick(ask_answer, lambda state, request, reply, key: state))
     return (*plan, Update(lambda state, key: state.replace(generation=state.generation + 1)))
@@ -223,12 +224,8 @@ def has_work_left(work: Array | None) -> Array | bool:
     return True if work is None else (work[0] > 0) & (work[1] > 0)
 
 
-def _evaluates(plan: Plan) -> bool:
-    return any(_evaluates(step.body) if isinstance(step, Loop) else isinstance(step, Tick) for step in plan)
-
-
 def _repeat(problem: Problem, loop: Loop, state: State, work: Array | None) -> tuple[State, Array | None]:
-    if work is not None and not _evaluates(loop.body):
+    if work is not None and not ticks_of(loop.body):
         return _repeat(problem, loop, state, None)[0], work
 
     def goes_on(carry: tuple[State, Array | None, Array]) -> Array:
@@ -257,7 +254,7 @@ def advance(
 
 def _step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
     state, _ = advance(algorithm, problem, state)
-    details = on_every_device(problem.mesh, algorithm.report(problem.task, state.search))
+    details = on_every_device(problem.mesh, algorithm.summary(problem.task, state.search).details)
     return state, Info(state.best.value, state.evaluations, details)
 
 

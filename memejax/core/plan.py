@@ -49,13 +49,22 @@ class Reply(Struct):
     jacobian: Array | None = None
     constraints: Array | None = None
 
+    def only(self, mask: Array) -> "Reply":
+        """The same, with the lanes outside `mask` unheard."""
+        nothing = Score.unheard(self.score.value.shape, self.score.violation is not None)
+        return self.replace(score=select(mask, self.score, nothing), heard=self.heard & mask)
+
 
 class Tick(NamedTuple):
-    """One batched evaluation: `ask(state, key) -> Request`, then `tell(state, request, reply, key) -> state`."""
+    """One batched evaluation: `ask(state, key) -> Request`, then `tell(state, request, reply, key) -> state`.
+
+    The results of an `asynchronous` tick serve as well through the algorithm's `observe`, at any later time.
+    """
 
     ask: Callable[[Any, Array], Request]
     tell: Callable[[Any, Request, Reply, Array], Any]
     needs: Needs = "value"
+    asynchronous: bool = False
 
 
 class Update(NamedTuple):
@@ -79,26 +88,44 @@ class Loop(NamedTuple):
 Plan = tuple[Tick | Update | Loop, ...]
 
 
+def ticks_of(plan: Plan) -> list[Tick]:
+    """All its ticks, with those inside loops."""
+    ticks = []
+    for step in plan:
+        if isinstance(step, Loop):
+            ticks += ticks_of(step.body)
+        elif isinstance(step, Tick):
+            ticks.append(step)
+    return ticks
+
+
+def is_asynchronous(plan: Plan) -> bool:
+    """Whether no tick has to wait for its results."""
+    return all(tick.asynchronous for tick in ticks_of(plan))
+
+
 def focus(
     plan: Plan,
     get: Callable[[Any], Any],
     put: Callable[[Any, Any], Any],
-    overhear: Callable[[Any, Reply], Any] = lambda state, reply: state,
+    overhear: Callable[[Any, Reply], Any] | None = None,
 ) -> Plan:
     """A child's plan, acting on the part of its parent's state that `get` reads and `put` writes.
 
-    `overhear(state, reply)` lets the parent take note of the child's replies.
+    `overhear(state, reply)` lets the parent take note of the child's replies. Its ticks must then wait for them.
     """
+
+    def lift_tick(tick: Tick) -> Tick:
+        def tell(state: Any, request: Request, reply: Reply, key: Array) -> Any:
+            state = put(state, tick.tell(get(state), request, reply, key))
+            return state if overhear is None else overhear(state, reply)
+
+        asynchronous = tick.asynchronous and overhear is None
+        return Tick(lambda state, key: tick.ask(get(state), key), tell, tick.needs, asynchronous)
 
     def lift(step: Tick | Update | Loop) -> Tick | Update | Loop:
         if isinstance(step, Tick):
-            return Tick(
-                lambda state, key: step.ask(get(state), key),
-                lambda state, request, reply, key: overhear(
-                    put(state, step.tell(get(state), request, reply, key)), reply
-                ),
-                step.needs,
-            )
+            return lift_tick(step)
         if isinstance(step, Update):
             return Update(lambda state, key: put(state, step.apply(get(state), key)))
         return step._replace(

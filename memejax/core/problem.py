@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.bounds import require_bounds
 from memejax.core.checks import require_size
 from memejax.core.domain import Domain, build_domain
@@ -21,6 +20,7 @@ from memejax.core.plan import Needs
 from memejax.core.precision import full_matmul_precision
 from memejax.core.pytree import Struct, static
 from memejax.core.spaces import as_space
+from memejax.core.task import Task
 
 
 class Evaluation(Struct):

@@ -5,11 +5,14 @@ import numpy as np
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_size
 from memejax.core.outcome import worst
 from memejax.core.plan import Reply, Request
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, repeat, select, static, take
+from memejax.core.summary import Summary
+from memejax.core.task import Task
 
 _WIDTH, _VERTICES, _LEAST_GAIN = 8, 2, 1e-4
 
@@ -29,7 +32,7 @@ class AxisState(Struct):
     additive: Array
 
 
-class AxisSearch(Algorithm):
+class AxisSearch(Algorithm[AxisState]):
     """Tests with 8 evaluations whether the objective is additive, and has converged at once if it is not.
 
     Otherwise it visits each variable in turn with 8 points. Six split the intervals in which a new best is easiest to
@@ -45,7 +48,6 @@ class AxisSearch(Algorithm):
         require_size("sweeps", self.sweeps)
 
     def init(self, task: Task, key: Array, start: Array) -> AxisState:
-        task.domain.require_only_numbers("AxisSearch")
         places = jnp.repeat(start[:, None], _WIDTH * self.sweeps + 1, axis=1)
         return AxisState(
             Population(start[None], task.unheard(1)), places, jnp.zeros_like(places), jnp.int32(-1), jnp.bool(False)
@@ -93,15 +95,20 @@ class AxisSearch(Algorithm):
         )
         return select(state.visits < 0, tested, scanned).replace(visits=jnp.minimum(state.visits + 1, 2**30))
 
-    def inject(self, task: Task, state: AxisState, newcomers: Population, slots: Array | None = None) -> AxisState:
+    def observe(
+        self, task: Task, state: AxisState, points: Array, reply: Reply, slots: Array | None = None
+    ) -> AxisState:
         """Only before the test, since the heights hold for its own best point alone."""
-        return select(state.visits < 0, super().inject(task, state, newcomers, slots), state)
+        return select(state.visits < 0, super().observe(task, state, points, reply, slots), state)
 
-    def converged(self, task: Task, state: AxisState) -> Array:
-        return (state.visits >= 0) & (~state.additive | (self._visit(task, state)[0] >= self.sweeps))
+    def summary(self, task: Task, state: AxisState) -> Summary:
+        def has_converged() -> Array:
+            return (state.visits >= 0) & (~state.additive | (self._visit(task, state)[0] >= self.sweeps))
 
-    def optimum(self, task: Task, state: AxisState) -> Population:
-        return take(state.population, 0).only(self.converged(task, state) & state.additive)
+        def optimum() -> Population:
+            return take(state.population, 0).only(has_converged() & state.additive)
+
+        return Summary(task, state.population, converged=has_converged, optimum=optimum)
 
 
 def _next_places(places: Array, heights: Array) -> Array:

@@ -1,16 +1,19 @@
 """Differential evolution with success-history adaptation."""
 
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
 from memejax.core.domain import Domain
 from memejax.core.plan import Reply, Request
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, select, static, take
+from memejax.core.summary import Summary
+from memejax.core.task import Task
 from memejax.evolvers.mutation import make_discrete
 from memejax.evolvers.stagnation import Stagnation, is_point
 
@@ -51,7 +54,7 @@ class DEState(Struct):
     stagnation: Stagnation
 
 
-class DE(Algorithm):
+class DE(Algorithm[DEState]):
     """SHADE: differential evolution that learns its weight F and crossover rate CR from the trials that succeed.
 
     Each individual x is crossed with the mutant `x + F * (leader - x) + F * (a - b)`, and replaced by the trial unless
@@ -80,7 +83,6 @@ class DE(Algorithm):
         return self.population_size or min(max(5 * task.domain.size, 20), 100)
 
     def init(self, task: Task, key: Array, start: Array) -> DEState:
-        task.domain.require_only_numbers("DE")
         size, rows = self.size(task), self.memory_size
         # Crossover rates start spread out, as separable problems want low ones and the rest want high ones.
         memory = Controls(jnp.full(rows, 0.5, float), (jnp.arange(rows, dtype=float) + 0.5) / rows)
@@ -132,13 +134,13 @@ class DE(Algorithm):
             state.stagnation.after(take(trials.score, trials.score.argbest())),
         )
 
-    def converged(self, task: Task, state: DEState) -> Array:
+    def summary(self, task: Task, state: DEState) -> Summary:
+        return Summary(task, state.population, converged=lambda: self._has_converged(task, state))
+
+    def _has_converged(self, task: Task, state: DEState) -> Array:
         points = state.population.points
         collapsed = is_point(jnp.ptp(points, axis=0), points[0]).all()
         return collapsed | (state.stagnation.age >= 100 + 10 * task.domain.size)
-
-    def resized(self, task: Task, factor: float) -> Self:
-        return self.replace(population_size=max(round(self.size(task) * factor), _SMALLEST))
 
 
 def two_others(key: Array, size: int) -> tuple[Array, Array]:

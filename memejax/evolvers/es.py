@@ -4,7 +4,7 @@ __lazy_modules__ = ["optax"]
 
 import functools
 import math
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,15 @@ import optax
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
 from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, repeat, select, static, take
+from memejax.core.summary import Summary
+from memejax.core.task import Task
 from memejax.evolvers.stagnation import is_point
 
 # How many numbers one batch of points holds by default: what stays in a CPU's cache, or fills an accelerator.
@@ -50,7 +53,7 @@ class ESState(Struct):
     population: Population
 
 
-class ES(Algorithm):
+class ES(Algorithm[ESState]):
     """Follows a gradient that it estimates from mirrored samples (Salimans, Ho, Chen, Sidor and Sutskever 2017).
 
     With u the samples' ranks, scaled to [-1/2, 1/2], the optimiser gets the gradient
@@ -81,6 +84,10 @@ class ES(Algorithm):
         if self.optimizer is not None and not hasattr(self.optimizer, "update"):
             raise TypeError(f"optimizer must be an optax optimiser such as optax.adam(0.01), not {self.optimizer!r}")
 
+    def size(self, task: Task) -> int:
+        """How many points a generation has."""
+        return 2 * self._pairs(task)
+
     def _pairs(self, task: Task) -> int:
         return self.population_size // 2 if self.population_size else 2 + round(3 * math.log(1 + task.domain.size))
 
@@ -94,7 +101,6 @@ class ES(Algorithm):
         return self.optimizer or optax.adam(_LEARNING_SHARE * self.sigma, b1=0.8, b2=0.99)
 
     def init(self, task: Task, key: Array, start: Array) -> ESState:
-        task.domain.require_only_numbers("ES")
         pairs, zeros = self._pairs(task), jnp.zeros_like(start)
         optimiser, population = self._optimiser.init(zeros), Population(start[None], task.unheard(1))
         seeds, score = random.bits(key, (pairs, 2)), task.unheard(pairs, 2)
@@ -168,26 +174,24 @@ class ES(Algorithm):
         seeds, last_step = random.bits(key, (pairs, 2)), jnp.where(mean == state.mean, 0, step)
         return ESState(mean, optimiser, scale, last_step, seeds, task.unheard(pairs, 2), jnp.int32(0), population)
 
-    def inject(self, task: Task, state: ESState, newcomers: Population, slots: Array | None = None) -> ESState:
+    def observe(self, task: Task, state: ESState, points: Array, reply: Reply, slots: Array | None = None) -> ESState:
         """A newcomer that beats the last generation becomes the mean."""
-        best = newcomers.best()
+        best = Population(points, reply.score).best()
         moved = state.replace(mean=best.points, population=repeat(best, 1))
         return select(best.score.beats(take(state.population.score, 0)), moved, state)
 
-    def converged(self, task: Task, state: ESState) -> Array:
-        return (is_point(self._widths(task.domain, state), state.mean) | ~task.domain.free).all()
+    def summary(self, task: Task, state: ESState) -> Summary:
+        def has_converged() -> Array:
+            return (is_point(self._widths(task.domain, state), state.mean) | ~task.domain.free).all()
 
-    def recommend(self, task: Task, state: ESState) -> Population:
-        return Population(state.mean, take(state.population.score, 0))
-
-    def starts(self, task: Task, state: ESState, key: Array, lanes: int, share: Any) -> Any:
-        return super().starts(task, state, key, lanes, share).replace(radius=self._widths(task.domain, state).mean())
-
-    def report(self, task: Task, state: ESState) -> dict[str, Any]:
-        return {"sigma": self.sigma * state.scale}
-
-    def resized(self, task: Task, factor: float) -> Self:
-        return self.replace(population_size=2 * max(round(self._pairs(task) * factor), 1))
+        return Summary(
+            task,
+            state.population,
+            converged=has_converged,
+            recommendation=lambda: Population(state.mean, take(state.population.score, 0)),
+            radius=lambda: self._widths(task.domain, state).mean(),
+            details=lambda: {"sigma": self.sigma * state.scale},
+        )
 
 
 def _units(domain: Domain) -> Array:

@@ -1,18 +1,21 @@
 """The genetic algorithm."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task, admit
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_one_of, require_range, require_size
 from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.plan import Reply, Request
+from memejax.core.population import Population, admit
 from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.core.summary import Summary
+from memejax.core.task import Task
 from memejax.evolvers.crossover import CROSSOVERS
 from memejax.evolvers.mutation import MUTATIONS, gaussian, make_discrete
 from memejax.evolvers.selection import proportionate, tournament, worst_of
@@ -43,7 +46,7 @@ class GAState(Struct):
     stagnation: Stagnation
 
 
-class GA(Algorithm):
+class GA(Algorithm[GAState]):
     """A genetic algorithm for reals, integers, bits, choices, programs and any mix of them.
 
     Each child is a crossover of two selected parents, with a few genes mutated. Its other real genes creep by a
@@ -66,6 +69,8 @@ class GA(Algorithm):
         tournament_size: None grows with the logarithm of the population, from 3 at 32.
         scaling_window: Over how many generations roulette selection looks for the worst score.
     """
+
+    searches_any_space = True
 
     population_size: int | None = static(default=None)
     selection: str = static(default="tournament")
@@ -168,8 +173,6 @@ class GA(Algorithm):
         stagnation = state.stagnation.after(take(reply.score, reply.score.argbest()))
         return GAState(population, jnp.where(enters, creep, state.creep), jnp.asarray(True), window, stagnation)
 
-    def converged(self, task: Task, state: GAState) -> Array:
-        return state.stagnation.age >= 50 + 50 * task.domain.size // self.size(task)
-
-    def resized(self, task: Task, factor: float) -> Self:
-        return self.replace(population_size=max(round(self.size(task) * factor), (self.elites or 1) + 1))
+    def summary(self, task: Task, state: GAState) -> Summary:
+        patience = 50 + 50 * task.domain.size // self.size(task)
+        return Summary(task, state.population, converged=lambda: state.stagnation.age >= patience)

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Population, Task
 from memejax.core.domain import Domain
 from memejax.core.outcome import Score
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, concatenate, repeat, select, take
+from memejax.core.task import Task
 from memejax.core.totals import totals
 from memejax.evolvers.bounds import fold, unfold
 from memejax.evolvers.cma_rates import Rates

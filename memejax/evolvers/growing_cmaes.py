@@ -1,26 +1,27 @@
 """CMA-ES that restarts itself with ever larger populations, in one fixed shape."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from memejax.core.algorithm import Population, Task
 from memejax.core.checks import require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
-from memejax.core.pytree import Struct, repeat, select, static, take
+from memejax.core.population import Population
+from memejax.core.pytree import repeat, select, static, take
+from memejax.core.summary import Details, Summary
+from memejax.core.task import Task
 from memejax.evolvers.cma_rates import Rates
-from memejax.evolvers.cmaes import CMAES
+from memejax.evolvers.cmaes import CMAES, CMAESState
 from memejax.evolvers.gaussian import Gaussian
 
 # A run that has narrowed is given up when it trails an earlier one by this many times the spread of its values.
 _HOPELESS_SPREADS = 20
 
 
-class GrowingState(Struct):
+class GrowingState(CMAESState):
     """The present run.
 
     Attributes:
@@ -34,8 +35,6 @@ class GrowingState(Struct):
         hopeless: This run has narrowed to values that are all far worse than that.
     """
 
-    gaussian: Gaussian
-    population: Population
     steps: Population
     heard: Array
     filled: Array
@@ -46,7 +45,7 @@ class GrowingState(Struct):
     hopeless: Array
 
 
-class GrowingCMAES(CMAES):
+class GrowingCMAES(CMAES[GrowingState]):
     """IPOP-CMA-ES that compiles once: each converged run is followed by one with twice the population.
 
     A generation asks for `2**restarts` batches of the base population, and adapts when all are in. New runs start
@@ -102,7 +101,7 @@ class GrowingCMAES(CMAES):
             Loop(lambda state: state.filled < self.rates(task, state).size, super().plan(task), self._requests(task)),
             Update(functools.partial(self._adapt, task)),
             Loop(
-                lambda state: state.hopeless | CMAES.converged(self, task, state),
+                lambda state: state.hopeless | state.gaussian.converged(task.domain, self.rates(task, state)),
                 (Update(functools.partial(self._restart, task)),),
             ),
         )
@@ -155,18 +154,18 @@ class GrowingCMAES(CMAES):
             restarts=state.restarts + 1,
         )
 
-    def inject(self, task: Task, state: GrowingState, newcomers: Population, slots: Array | None = None) -> Any:
-        return _challenge(super().inject(task, state, newcomers, slots), newcomers)
+    def observe(
+        self, task: Task, state: GrowingState, points: Array, reply: Reply, slots: Array | None = None
+    ) -> GrowingState:
+        return _challenge(super().observe(task, state, points, reply, slots), Population(points, reply.score))
 
-    def converged(self, task: Task, state: GrowingState) -> Array:
-        """Never, since it restarts itself."""
-        return jnp.asarray(False)
+    def summary(self, task: Task, state: GrowingState) -> Summary:
+        """It never converges, since it restarts itself."""
 
-    def optimum(self, task: Task, state: GrowingState) -> Population:
-        return state.finished
+        def details() -> Details:
+            return {"restarts": state.restarts, "population_size": self.rates(task, state).size.astype(jnp.int32)}
 
-    def report(self, task: Task, state: GrowingState) -> dict[str, Any]:
-        return {"restarts": state.restarts, "population_size": self.rates(task, state).size.astype(jnp.int32)}
+        return super().summary(task, state).replace(converged=False, optimum=state.finished, details=details)
 
 
 def _challenge(state: GrowingState, candidates: Population) -> GrowingState:

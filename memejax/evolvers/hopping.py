@@ -1,17 +1,18 @@
 """Basin hopping: one parent, Gaussian jumps whose width adapts, and Metropolis acceptance."""
 
 import math
-from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Refined, Starts, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
 from memejax.core.outcome import Score, worst
-from memejax.core.plan import Plan, Reply, Request
+from memejax.core.plan import Reply, Request
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, repeat, rows, select, static, take
+from memejax.core.task import Task
 
 # Results within this share of the typical change count as the same minimum.
 _RESOLUTION = 0.01
@@ -38,7 +39,7 @@ class HoppingState(Struct):
     results: Array
 
 
-class Hopping(Algorithm):
+class Hopping(Algorithm[HoppingState]):
     """Basin hopping (Wales and Doye 1997) that tunes itself. Use it inside `Memetic`.
 
     Each local search starts from a Gaussian mutation of one shared parent. The result replaces the parent with
@@ -52,6 +53,8 @@ class Hopping(Algorithm):
         temperature: See above. 0 accepts only gains.
         restart_after: Start a new walk from a random point after this many results with no gain.
     """
+
+    searches_any_space = True
 
     population_size: int = static(default=4)
     width: float = 0.1
@@ -70,7 +73,8 @@ class Hopping(Algorithm):
         parent, zero = Population(repeat(start, 1), task.unheard(1)), jnp.int32(0)
         return HoppingState(parent, task.unheard(), jnp.asarray(self.width, float), jnp.zeros((), float), *[zero] * 3)
 
-    def _mutate(self, task: Task, state: HoppingState, key: Array, count: int) -> Array:
+    def jumps(self, task: Task, state: HoppingState, key: Array, count: int) -> Array:
+        """`count` mutations of the parent."""
         domain, parent = task.domain, state.population
         jump_key, home_key = random.split(key)
         points = parent.points + state.width * random.normal(jump_key, (count, domain.size))
@@ -92,7 +96,7 @@ class Hopping(Algorithm):
         parent = take(state.population, 0)
         found = found.only(valid)
         loss = jnp.abs(parent.score.gain_over(found.score))
-        distinct = valid & ~found.score.failed & ~parent.score.failed & (loss > self._resolution(state))
+        distinct = valid & ~found.score.failed & ~parent.score.failed & (loss > self.resolution(state))
         # A step of fixed size toward each sample tracks the median, in logarithms so that scale does not matter.
         steps = jnp.where(distinct, jnp.sign(loss - state.change), 0).sum() / jnp.maximum(distinct.sum() / 8, 1)
         first = jnp.where(distinct.any(), jnp.where(distinct, loss, worst()).min(), 0)
@@ -102,7 +106,7 @@ class Hopping(Algorithm):
         allowance = -self.temperature * state.change * jnp.log(random.uniform(accept_key))
         keeps_feasible = top.score.feasible | ~parent.score.feasible
         accepted = ~top.score.failed & keeps_feasible & (parent.score.gain_over(top.score) <= allowance)
-        gained = top.score.gain_over(state.record) > self._resolution(state)
+        gained = top.score.gain_over(state.record) > self.resolution(state)
         count = valid.sum(dtype=jnp.int32)
         state = state.replace(
             population=repeat(select(accepted, top, parent), 1),
@@ -115,7 +119,8 @@ class Hopping(Algorithm):
         fresh = fresh.replace(walk=(state.walk + 1) % 2**30, width=jnp.maximum(state.width, self.width / 4))
         return select(state.stale >= self.restart_after * max(1, self.population_size // 8), fresh, state)
 
-    def _resolution(self, state: HoppingState) -> Array:
+    def resolution(self, state: HoppingState) -> Array:
+        """The difference in score below which two minima count as the same."""
         parent = take(state.population.score, 0)
         rounding = 16 * jnp.finfo(state.change.dtype).eps * jnp.where(parent.failed, 0, jnp.abs(parent.value))
         return jnp.maximum(_RESOLUTION * state.change, rounding)
@@ -129,7 +134,7 @@ class Hopping(Algorithm):
         return state.replace(width=jnp.clip(state.width * jnp.exp(_WIDTH_RATE * push), least, extent))
 
     def ask(self, task: Task, state: HoppingState, key: Array) -> Request:
-        return Request(self._mutate(task, state, key, self.population_size))
+        return Request(self.jumps(task, state, key, self.population_size))
 
     def tell(self, task: Task, state: HoppingState, request: Request, reply: Reply, key: Array) -> HoppingState:
         # With no local search nothing comes back to the parent, so the one-fifth rule sets the width.
@@ -141,26 +146,14 @@ class Hopping(Algorithm):
     def rescore(self, task: Task, state: HoppingState, score: Score) -> HoppingState:
         return super().rescore(task, state.replace(record=take(score, 0)), score)
 
-    def plan_beside_memes(self, task: Task) -> Plan:
-        return ()
-
-    def lanes_beside(self, task: Task, state: HoppingState) -> int:
-        return self.population_size
-
-    def starts(self, task: Task, state: HoppingState, key: Array, lanes: int, share: float) -> Starts:
-        mutants = Population(self._mutate(task, state, key, lanes), task.unheard(lanes))
-        goal = take(state.population.score, 0)
-        return Starts(mutants, repeat(state.walk, lanes), state.width, goal, state.record, self._resolution(state))
-
-    def absorb(self, task: Task, state: HoppingState, refined: Refined, key: Array) -> HoppingState:
-        found, parent = refined.found, take(state.population, 0)
-        valid = refined.final & (refined.slots == state.walk)
-        same_score = jnp.abs(parent.score.gain_over(found.score)) <= 2 * self._resolution(state)
+    def after_descents(
+        self, task: Task, state: HoppingState, found: Population, valid: Array, key: Array
+    ) -> HoppingState:
+        """Take in the minima that local searches reached from its `jumps`, in the rows that are `valid`."""
+        parent = take(state.population, 0)
+        same_score = jnp.abs(parent.score.gain_over(found.score)) <= 2 * self.resolution(state)
         distance = jnp.linalg.norm(found.points - parent.points[None], axis=1)
         same_place = distance < 0.02 * state.width * math.sqrt(task.domain.size)
         state = self._widen(state, valid, same_score | same_place, self.return_rate)
         found = select(same_place & ~found.score.beats(parent.score), repeat(parent, rows(found)), found)
         return self._judge(task, state, found, valid, key)
-
-    def resized(self, task: Task, factor: float) -> Self:
-        return self.replace(population_size=max(1, round(self.population_size * factor)))

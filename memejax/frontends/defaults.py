@@ -6,7 +6,8 @@ from typing import Any
 from memejax.coevolution.cooperative import Cooperative
 from memejax.composites.portfolio import Portfolio
 from memejax.composites.restarts import Restarts
-from memejax.core.algorithm import Algorithm, Task
+from memejax.core.algorithm import Algorithm
+from memejax.core.task import Task
 from memejax.evolvers.axis_search import AxisSearch
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.de import DE
@@ -81,7 +82,7 @@ def default_algorithm(task: Task, budget: int, in_python: bool = False) -> Algor
         return Memetic(GA())
     if size >= _LARGE and not (task.constrained or task.residuals or task.domain.has_integer):
         cooperative = Cooperative()
-        if cooperative.prelude(task, budget) is not None:
+        if cooperative.discovery(task, budget) is not None:
             return cooperative
     growth: dict[str, Any] = {"first_growth": 8} if size <= _FEW and not task.gradients else {}
     if in_python:

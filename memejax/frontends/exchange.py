@@ -21,6 +21,7 @@ from memejax.core.count import Count
 from memejax.core.driver import State
 from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
+from memejax.core.plan import is_asynchronous
 from memejax.core.problem import Evaluation, Problem
 from memejax.frontends.runner import Milestone, Stretch, Watched
 from memejax.frontends.spares import key_of, spare_point
@@ -83,7 +84,10 @@ class Exchange:
         self._guests = []
 
     def _load(self, algorithm: Algorithm, state: State) -> None:
-        self._steady, self._watched = algorithm.steady, jax.device_put(Watched(algorithm, self.problem))
+        self._steady, self._watched = (
+            is_asynchronous(algorithm.plan(self.problem.task)),
+            jax.device_put(Watched(algorithm, self.problem)),
+        )
         self._compiled = compiled_for(self._watched, self.problem)
         self._query: Query | None = None
         self._queue: collections.deque[tuple[np.ndarray, bool]] = collections.deque()

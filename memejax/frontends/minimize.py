@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from memejax.core.algorithm import Algorithm, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
 from memejax.core.mesh import as_mesh, float64
 from memejax.core.objective import as_args
 from memejax.core.precision import has_64_bits
 from memejax.core.problem import Problem
+from memejax.core.task import Task
 from memejax.frontends.defaults import default_algorithm, default_budget, python_algorithm
 from memejax.frontends.device_runner import DeviceRunner
 from memejax.frontends.dtypes import FLOAT32, FLOAT64, as_dtype, computing_in, problem_in
@@ -24,7 +25,7 @@ from memejax.frontends.opening import open_run
 from memejax.frontends.progress import ProgressBar
 from memejax.frontends.python_runner import PythonRunner
 from memejax.frontends.result import Result
-from memejax.frontends.runner import Diverged, Reshaped, Runner
+from memejax.frontends.runner import Diverged, Reshaped, Runner, is_costly
 from memejax.frontends.search import Limits, Search
 from memejax.frontends.trials import Caller, Trials
 from memejax.frontends.verification import PythonCheck
@@ -117,7 +118,7 @@ class _Call:
         try:
             if self.folder is not None and self.folder.settings.verify:
                 PythonCheck(self.folder, problem).run(caller, pool)
-            if serial and not self.algorithm(problem.task, 1).steady:
+            if serial and not is_costly(self.algorithm(problem.task, 1), problem.task):
                 with contextlib.suppress(Diverged):
                     return self.search(PythonRunner(caller, Trials(journal), bounds, x0, self.rng, **settings))
             return self.search(ExchangeRunner(Exchange(bounds, x0, Trials(journal), **settings), caller, pool))

@@ -12,6 +12,7 @@ from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_instance, require_size
 from memejax.core.missing import is_missing, unmasked
 from memejax.core.outcome import Outcome
+from memejax.core.plan import is_asynchronous
 from memejax.frontends.defaults import costly_algorithm
 from memejax.frontends.exchange import Exchange
 from memejax.frontends.logbook import Logbook
@@ -60,7 +61,11 @@ class Optimizer:
         self._trials = Trials(None if folder is None else folder.journal())
         self._exchange = Exchange(bounds, x0, self._trials, **settings)
         algorithm = algorithm or costly_algorithm(self._exchange.problem.task)
-        self._algorithm = algorithm if algorithm.steady or noisy else Restarts(algorithm, "same")
+        self._algorithm = (
+            algorithm
+            if is_asynchronous(algorithm.plan(self._exchange.problem.task)) or noisy
+            else Restarts(algorithm, "same")
+        )
         self._key, self._logbook = rng.integers(2**32, size=2, dtype=np.uint32), Logbook(self._exchange.problem.domain)
         self._exchange.begin(self._algorithm, self._key)
         self._replay()

@@ -6,14 +6,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from memejax.core.algorithm import Algorithm, Task, Wrapper
+from memejax.coevolution.cooperative import Cooperative
+from memejax.core.algorithm import Algorithm, Wrapper, WrapperState, init_state
 from memejax.core.driver import Info, State
 from memejax.core.outcome import Score
-from memejax.core.plan import Plan, Reply, Update, focus_on
+from memejax.core.plan import Plan, Update, focus_on, is_asynchronous
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct
+from memejax.core.task import Task
 from memejax.frontends.coarseness import Coarseness, coarseness_of_trials
 from memejax.frontends.trials import Trials
+from memejax.surrogates.assisted import SurrogateAssisted
 
 
 class Milestone(Struct):
@@ -27,10 +30,11 @@ class Milestone(Struct):
     @classmethod
     def of(cls, algorithm: Algorithm, problem: Problem, search: Any) -> "Milestone":
         task = problem.task
-        optimum = algorithm.optimum(task, search)
+        summary = algorithm.summary(task, search)
+        optimum = summary.optimum
         # A restart would throw away the answer to a noisy problem.
-        converged = algorithm.converged(task, search) & (not task.noisy)
-        return cls(algorithm.report(task, search), problem.domain.decode(optimum.points), optimum.score, converged)
+        converged = summary.converged & (not task.noisy)
+        return cls(summary.details, problem.domain.decode(optimum.points), optimum.score, converged)
 
 
 class Stretch(Struct):
@@ -45,12 +49,11 @@ class Stretch(Struct):
         return Info(self.best, self.evaluations, self.milestones.details)
 
 
-class WatchedState(Struct):
-    inner: Any
+class WatchedState(WrapperState):
     milestone: Milestone
 
 
-class Watched(Wrapper):
+class Watched(Wrapper[WatchedState]):
     """Keeps each generation's milestone, since `ask` runs on past the generation's end."""
 
     algorithm: Algorithm
@@ -64,10 +67,7 @@ class Watched(Wrapper):
         return WatchedState(inner, Milestone.of(self.algorithm, self.problem, inner))
 
     def init(self, task: Task, key: Array, start: Array) -> WatchedState:
-        return self._watch(self.algorithm.init(task, key, start))
-
-    def observe(self, task: Task, state: WatchedState, points: Array, reply: Reply) -> WatchedState:
-        return state.replace(inner=self.algorithm.observe(task, state.inner, points, reply))
+        return self._watch(init_state(self.algorithm, task, key, start))
 
     def plan(self, task: Task) -> Plan:
         return (*focus_on("inner", self.algorithm.plan(task)), Update(lambda state, key: self._watch(state.inner)))
@@ -143,3 +143,10 @@ class Runner:
     def restore(self, exported: dict[str, Any]) -> None:
         """Take the place of the runner that exported this. It must have begun the same algorithm."""
         raise NotImplementedError
+
+
+def is_costly(algorithm: Algorithm, task: Task) -> bool:
+    """Whether the algorithm is one for costly objectives, whose ticks never wait for their results."""
+    # `Cooperative` has no plan until its groups are known, and its ticks always wait.
+    parts = jax.tree.leaves(algorithm, is_leaf=lambda node: isinstance(node, Cooperative | SurrogateAssisted))
+    return not any(isinstance(part, Cooperative) for part in parts) and is_asynchronous(algorithm.plan(task))

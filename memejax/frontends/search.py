@@ -14,10 +14,11 @@ from memejax.core.algorithm import Algorithm
 from memejax.core.count import UNLIMITED
 from memejax.frontends.defaults import default_budget
 from memejax.frontends.dtypes import state_in
+from memejax.frontends.grouping import discovery_for, with_groups
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.progress import ProgressBar
 from memejax.frontends.result import Result
-from memejax.frontends.runner import Diverged, Reshaped, Runner
+from memejax.frontends.runner import Diverged, Reshaped, Runner, is_costly
 from memejax.storage.checkpoint import RunFolder
 from memejax.storage.snapshots import filled, named_leaves
 
@@ -83,10 +84,13 @@ class Search:
         self.stops_itself = limits.max_evals is None and limits.max_time is None
         self.max_time = math.inf if limits.max_time is None else limits.max_time
         self.budget = int(min(default_budget(task) if self.stops_itself else limits.max_evals or UNLIMITED, UNLIMITED))
-        share = _STALL_SHARE["device" if runner.trials is None else "costly" if algorithm.steady else "python"]
+        self._discovery_budget = planned if limits.max_evals or self.stops_itself else UNLIMITED
+        self.prelude = discovery_for(algorithm, task, self._discovery_budget)
+        share = _STALL_SHARE[
+            "device" if runner.trials is None else "costly" if is_costly(algorithm, task) else "python"
+        ]
         self.stall = int(self.budget * share) if self.stops_itself and not task.noisy else UNLIMITED
         self.progress, self.chosen, self.rng = Progress(self.stall), algorithm, copy.deepcopy(rng)
-        self.prelude = algorithm.prelude(task, planned if limits.max_evals or self.stops_itself else UNLIMITED)
         self.algorithm = self.prelude or self._first_stage(algorithm)
         # Whether the runner and the host's books agree, so that a snapshot would be sound.
         self._in_step = True
@@ -101,7 +105,11 @@ class Search:
 
     def _end_prelude(self, findings: Any) -> None:
         assert self.prelude is not None
-        self.algorithm, self.prelude = self._first_stage(self.chosen.informed(self.prelude, findings)), None
+        informed = with_groups(
+            self.chosen, self.runner.problem.task, self._discovery_budget, np.asarray(findings.labels)
+        )
+        self.algorithm = self._first_stage(informed)
+        self.prelude = None
 
     def _start(self, key: np.ndarray) -> None:
         """From the newest snapshot that the runner can use, or from the beginning."""

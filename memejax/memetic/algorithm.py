@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Refined, Task, Wrapper
+from memejax.core.algorithm import Algorithm, Wrapper, WrapperState, init_state
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Loop, Plan, Update, focus_on
-from memejax.core.pytree import Struct, repeat, rows, select, static
+from memejax.core.population import Population
+from memejax.core.pytree import repeat, rows, select, static
+from memejax.core.summary import Details, Summary
+from memejax.core.task import Task
 from memejax.evolvers.ga import GA
 from memejax.memetic.impasse import Impasse
 from memejax.memetic.lanes import Lanes, group_loops, merit
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes import applicable
+from memejax.memetic.seeding import Refined, Seeding, seeding_for
 from memejax.memetic.selector import NO_MEME, Candidates, Experience, Selector
 from memejax.memetic.selectors import Roulette
 
@@ -25,7 +29,7 @@ _MOST_ROUNDS = 2**20
 _NEARBY = 0.01
 
 
-class MemeticState(Struct):
+class MemeticState(WrapperState):
     """The evolver's state, the selector's memory, and the searches under way.
 
     Attributes:
@@ -37,7 +41,6 @@ class MemeticState(Struct):
         impasse: Where the memes have converged. None for an evolver that makes a new start for every search.
     """
 
-    inner: Any
     memory: Any
     lanes: Lanes
     chains: Experience
@@ -51,7 +54,7 @@ class MemeticState(Struct):
     impasse: Impasse | None
 
 
-class Memetic(Wrapper):
+class Memetic(Wrapper[MemeticState]):
     """An evolver with local searches, which learns which of them pays.
 
     A generation is the evolver's own, then about `lanes * depth` evaluations of local search. Each lane applies one
@@ -130,13 +133,16 @@ class Memetic(Wrapper):
         selector = self.selector or Roulette(floor=0.5 if task.domain.structures else 0.0)
         return selector.for_pool(len(self.pool(task)))
 
+    def _seeding(self, task: Task) -> Seeding:
+        return seeding_for(self.evolver, task, has_memes=Memetic)
+
     def _depth(self, task: Task) -> Any:
         return 10 * task.domain.size + 20 if self.depth is None else self.depth
 
     def init(self, task: Task, key: Array, start: Array) -> MemeticState:
         memes = self.pool(task)
-        inner = self.evolver.init(task, key, start)
-        count = self.lanes or self.evolver.lanes_beside(task, inner)
+        inner = init_state(self.evolver, task, key, start)
+        count = self.lanes or self._seeding(task).default_lanes(inner)
         points = repeat(start, count)
         no, zero = jnp.zeros(count, bool), jnp.zeros(count, jnp.int32)
         results = jnp.zeros((count, self._selector(task).chain_length), float)
@@ -144,7 +150,7 @@ class Memetic(Wrapper):
         tally = jnp.zeros(len(memes), jnp.int32)
         memory, lanes = self._selector(task).init(task, len(memes)), Lanes.idle(task, memes, points)
         nothing = Population(start, task.unheard())
-        impasse = Impasse.none(task, len(memes), count) if self.evolver.plan_beside_memes(task) else None
+        impasse = Impasse.none(task, len(memes), count) if self._seeding(task).plan() else None
         return MemeticState(inner, memory, lanes, chains, results, zero, points, zero, tally, tally, nothing, impasse)
 
     def plan(self, task: Task) -> Plan:
@@ -161,7 +167,7 @@ class Memetic(Wrapper):
         refill = Update(lambda state, key: self._refill(task, state, key))
         harvest = Update(lambda state, key: self._harvest(task, state, key))
         turns = focus_on("lanes", group_loops(task, memes, self.patience))
-        evolve = focus_on("inner", self.evolver.plan_beside_memes(task))
+        evolve = focus_on("inner", self._seeding(task).plan())
         one_round = (refill, *turns, harvest)
         # With nothing to do between rounds, one is enough for a generation.
         return (
@@ -195,7 +201,7 @@ class Memetic(Wrapper):
         if state.impasse is not None:
             state = state.replace(impasse=state.impasse.after(lanes.best.score, ran & lanes.settled[:, None], final))
         return state.replace(
-            inner=self.evolver.absorb(task, state.inner, Refined(learned.only(ended), state.slots, final), key),
+            inner=self._seeding(task).absorb(state.inner, Refined(learned.only(ended), state.slots, final), key),
             memory=self._selector(task).learn(task, memes, state.memory, chains),
             lanes=lanes.replace(known=jnp.where(ran, ~lanes.exhausted[:, None], lanes.known)),
             chains=chains,
@@ -211,11 +217,11 @@ class Memetic(Wrapper):
         stopped = ~lanes.running
         ended = stopped & (chains.valid | (chains.chain[:, 0] == NO_MEME))
         fresh = ended & lanes.exhausted
-        starts = self.evolver.starts(task, state.inner, start_key, count, self.refine)
+        starts = self._seeding(task).starts(state.inner, start_key, count, self.refine)
         radius = jnp.where(fresh, jnp.clip(starts.radius, jnp.finfo(lanes.radius.dtype).eps ** 0.5, None), lanes.radius)
         parents = select(fresh, starts.parents, lanes.best)
         depth, nowhere = jnp.asarray(self._depth(task), float), jnp.zeros_like(lanes.known)
-        candidates = Candidates(parents, fresh, radius, self.population(task, state), nowhere, depth)
+        candidates = Candidates(parents, fresh, radius, self.summary(task, state).population, nowhere, depth)
         slots, forgotten, impasse = jnp.where(fresh, starts.slots, state.slots), fresh, state.impasse
         if impasse is not None:
             candidates = impasse.mark(candidates)
@@ -265,25 +271,27 @@ class Memetic(Wrapper):
         lanes = lanes.replace(known=lanes.known | begun, entering=jnp.ones_like(lanes.entering))
         return super().rescore(task, state.replace(lanes=lanes), score)
 
-    def converged(self, task: Task, state: MemeticState) -> Array:
-        """The evolver has converged, and the leading search has too."""
-        lanes = state.lanes
-        leading = ~lanes.exhausted & ~lanes.record.beats(lanes.best.score) & lanes.best.score.beats(lanes.first)
-        return self.evolver.converged(task, state.inner) & ~leading.any()
+    def summary(self, task: Task, state: MemeticState) -> Summary:
+        inner = super().summary(task, state)
 
-    def optimum(self, task: Task, state: MemeticState) -> Population:
-        return state.optimum
+        def has_converged() -> Array:
+            """The evolver has converged, and the leading search has too."""
+            lanes = state.lanes
+            leading = ~lanes.exhausted & ~lanes.record.beats(lanes.best.score) & lanes.best.score.beats(lanes.first)
+            return inner.converged & ~leading.any()
 
-    def report(self, task: Task, state: MemeticState) -> dict[str, Any]:
+        return inner.replace(
+            converged=has_converged,
+            optimum=state.optimum,
+            details=lambda: inner.details | self._details(task, state),
+        )
+
+    def _details(self, task: Task, state: MemeticState) -> Details:
         names = [meme.name for meme in self.pool(task)]
         labels = [name if names.count(name) == 1 else f"{name} {index}" for index, name in enumerate(names)]
         weights = self._selector(task).weights(task, len(names), state.memory)
         figures = {"meme_evaluations": state.usage, "meme_picks": state.picks, "meme_weights": weights}
-        own = {name: dict(zip(labels, each, strict=True)) for name, each in figures.items() if each is not None}
-        return self.evolver.report(task, state.inner) | own
-
-    def resized(self, task: Task, factor: float) -> Self:
-        return self.replace(evolver=self.evolver.resized(task, factor))
+        return {name: dict(zip(labels, each, strict=True)) for name, each in figures.items() if each is not None}
 
 
 def _at(table: Array, places: Array) -> Array:

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, select, take
+from memejax.core.task import Task
 from memejax.memetic.selector import Candidates, Pick
 from memejax.memetic.variation import GAUSSIAN
 

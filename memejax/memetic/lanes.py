@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Population, Task
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Loop, Reply, Request, Tick, Update
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, rows, select, take
+from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 
 # A group of memes hands the turn to the next after this many ticks, even if none of its lanes has stopped.

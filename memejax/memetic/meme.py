@@ -4,9 +4,9 @@ from typing import Any
 
 from jax import Array
 
-from memejax.core.algorithm import Task
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct
+from memejax.core.task import Task
 
 
 class Feedback(Struct):

@@ -5,8 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.algorithm import Population, Task
+from memejax.core.population import Population
 from memejax.core.pytree import Struct
+from memejax.core.task import Task
 
 NO_MEME = -1
 

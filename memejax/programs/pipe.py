@@ -7,12 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
 from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.core.summary import Details, Summary
+from memejax.core.task import Task
 from memejax.evolvers.stagnation import Stagnation
 from memejax.programs.prototype import Prototype
 from memejax.programs.space import Programs
@@ -39,7 +42,7 @@ class PIPEState(Struct):
     stagnation: Stagnation
 
 
-class PIPE(Algorithm):
+class PIPE(Algorithm[PIPEState]):
     """Learns a tree of probabilities from the best program of each generation (Salustowicz and Schmidhuber 1997).
 
     A generation samples programs, raises the probability of the best one, b, to
@@ -60,6 +63,8 @@ class PIPE(Algorithm):
         dependent: Keep a node's probabilities apart for each function that its parent may be.
         patience: It has converged after this many evaluations without a gain of `least_gain`, as a share of the value.
     """
+
+    searches_any_space = True
 
     population_size: int = static(default=64)
     learning_rate: Any = 0.02
@@ -140,37 +145,38 @@ class PIPE(Algorithm):
         elitist = Loop(lambda state: state.elitist, (Update(learn_from_elite),), _MOST_ELITIST_STEPS)
         return (*super().plan(task), elitist, Loop(lambda state: state.sure, (Update(prune),)))
 
-    def population(self, task: Task, state: PIPEState) -> Population:
+    def _population(self, task: Task, state: PIPEState) -> Population:
         """The elite, then the last samples."""
         return concatenate(repeat(state.elite, 1), state.samples)
 
-    def inject(self, task: Task, state: PIPEState, newcomers: Population, slots: Array | None = None) -> PIPEState:
-        best = newcomers.best(task.domain)
+    def observe(
+        self, task: Task, state: PIPEState, points: Array, reply: Reply, slots: Array | None = None
+    ) -> PIPEState:
+        best = Population(points, reply.score).best(task.domain)
         return state.replace(
             elite=state.elite.or_better(task.domain, best), guest=state.guest.or_better(task.domain, best)
         )
 
     def rescore(self, task: Task, state: PIPEState, score: Score) -> PIPEState:
-        population = self.population(task, state).replace(score=score)
+        population = self._population(task, state).replace(score=score)
         guest = state.guest.only(jnp.bool(False))
         return state.replace(elite=population.best(task.domain), samples=take(population, slice(1, None)), guest=guest)
 
-    def converged(self, task: Task, state: PIPEState) -> Array:
-        return state.stagnation.age.astype(float) * self.population_size >= self.patience
+    def summary(self, task: Task, state: PIPEState) -> Summary:
+        """The details are the elite's size, and the first levels' `probabilities`, [nodes, symbols]."""
 
-    def report(self, task: Task, state: PIPEState) -> dict[str, Any]:
-        """The elite's size, and the `probabilities` of the first levels of the prototype, [nodes, symbols]."""
-        space = _space_of(task)
-        return {
-            "elite_size": space.complexity(state.elite.points),
-            "probabilities": state.prototype.marginals(_REPORTED_LEVELS),
-        }
+        def details() -> Details:
+            return {
+                "elite_size": _space_of(task).complexity(state.elite.points),
+                "probabilities": state.prototype.marginals(_REPORTED_LEVELS),
+            }
 
-    def resized(self, task: Task, factor: float) -> Self:
-        return self.replace(population_size=max(1, round(self.population_size * factor)))
-
-    def lanes_beside(self, task: Task, state: PIPEState) -> int:
-        return 1
+        return Summary(
+            task,
+            population=lambda: self._population(task, state),
+            converged=lambda: state.stagnation.age.astype(float) * self.population_size >= self.patience,
+            details=details,
+        )
 
 
 def is_one_program(domain: Domain) -> bool:

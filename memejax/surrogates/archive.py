@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core.algorithm import Population, Task
 from memejax.core.domain import Domain
 from memejax.core.outcome import Score
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, rows, take
+from memejax.core.task import Task
 
 _LEAST_ASKED = 128
 

@@ -9,11 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Algorithm, Population, Task
+from memejax.core.algorithm import Algorithm, init_state, inject
 from memejax.core.checks import require_instance, require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Tick, Update, answered, focus_on
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.core.summary import Details, Summary
+from memejax.core.task import Task
 from memejax.evolvers.cmaes import CMAES
 from memejax.surrogates.archive import Archive
 from memejax.surrogates.attempt import MOST_GENERATIONS, Attempt
@@ -54,7 +57,7 @@ class AssistedState(Struct):
     finished: Population
 
 
-class SurrogateAssisted(Algorithm):
+class SurrogateAssisted(Algorithm[AssistedState]):
     """For objectives that cost far more than the few milliseconds that it spends on each point.
 
     After a first design, `algorithm` runs on an ensemble of models that are fitted near it. Each generation pays for
@@ -100,14 +103,10 @@ class SurrogateAssisted(Algorithm):
         self._set(algorithm=algorithm, ensemble=models if isinstance(models, Ensemble) else Ensemble(models), pace=pace)
         self._set(batch_size=batch_size, design_size=design_size, neighbors=neighbors, archive_size=archive_size)
 
-    @property
-    def steady(self) -> bool:
-        return True
-
     def _inner(self, task: Task) -> tuple[Algorithm, Task]:
         """The algorithm, and the problem as the models present it."""
         size = task.domain.size
-        default = CMAES(max(16 + 2 * min(size, 24), 2 * self.batch_size), diagonal=size > MOST_CORRELATED)
+        default: Algorithm = CMAES(max(16 + 2 * min(size, 24), 2 * self.batch_size), diagonal=size > MOST_CORRELATED)
         return self.algorithm or default, task.replace(noisy=False, residuals=0, gradients=False, jacobians=False)
 
     def _neighbors(self, task: Task) -> int:
@@ -118,10 +117,9 @@ class SurrogateAssisted(Algorithm):
         return min(self.design_size or task.domain.size + 4, self.archive_size // 2)
 
     def init(self, task: Task, key: Array, start: Array) -> AssistedState:
-        task.domain.require_only_numbers("SurrogateAssisted")
         (algorithm, modelled), chart, no = self._inner(task), Chart.around(start), jnp.bool(False)
         inner, attempt = (
-            algorithm.init(modelled, key, start),
+            init_state(algorithm, modelled, key, start),
             Attempt.start(task, key, self._design_size(task), jnp.int32(0)),
         )
         archive = Archive.empty(task, self.archive_size, self.batch_size)
@@ -147,7 +145,7 @@ class SurrogateAssisted(Algorithm):
             *update(self._open),
             Loop(lambda state: state.rehearsing, (*generation, *update(self._count)), MOST_GENERATIONS),
             *update(self._propose),
-            Tick(lambda state, key: Request(state.proposal), tell),
+            Tick(lambda state, key: Request(state.proposal), tell, asynchronous=True),
         )
         forget = Update(lambda state, key: state.replace(finished=state.finished.only(jnp.bool(False))))
         # The driver measures the answer after each generation of a noisy search, which must stay a small share.
@@ -159,7 +157,7 @@ class SurrogateAssisted(Algorithm):
     def _has_stalled(self, task: Task, state: AssistedState) -> Array:
         algorithm, modelled = self._inner(task)
         attempt, size = state.attempt, task.domain.size
-        converged = algorithm.converged(modelled, state.inner) & (attempt.idle > 2 * size + 10)
+        converged = algorithm.summary(modelled, state.inner).converged & (attempt.idle > 2 * size + 10)
         return (
             attempt.begun
             & (attempt.refits >= _ELITE_FITS)
@@ -183,7 +181,7 @@ class SurrogateAssisted(Algorithm):
     def _begin(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
         (algorithm, modelled), start = self._inner(task), state.attempt.champion.points
         inner = jax.tree.map(
-            lambda new, old: jnp.asarray(new, old.dtype), algorithm.init(modelled, key, start), state.inner
+            lambda new, old: jnp.asarray(new, old.dtype), init_state(algorithm, modelled, key, start), state.inner
         )
         attempt = state.attempt.replace(begun=jnp.bool(True), idle=jnp.int32(0), credit=jnp.zeros(()))
         return state.replace(inner=inner, chart=Chart.around(start), attempt=attempt, stale=jnp.bool(True))
@@ -191,7 +189,7 @@ class SurrogateAssisted(Algorithm):
     def _refit(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
         algorithm, modelled = self._inner(task)
         forecast = state.forecast.refitted(task, self.ensemble, state.chart, state.archive, self._eligible(state))
-        held, champion = algorithm.population(modelled, state.inner), state.attempt.champion
+        held, champion = algorithm.summary(modelled, state.inner).population, state.attempt.champion
         if task.noisy:
             # The lowest sample is a lucky one, so the models say which point is best.
             known = state.archive.population.replace(
@@ -204,7 +202,7 @@ class SurrogateAssisted(Algorithm):
         inner = algorithm.rescore(modelled, state.inner, select(held.score.failed, held.score, take(score, slice(-1))))
         # The champion competes at its predicted score, like the rest, so that one lucky value cannot hold the search.
         guest = Population(champion.points[None], take(score, slice(-1, None)))
-        inner = algorithm.inject(modelled, inner, guest.only((state.attempt.refits < _ELITE_FITS)[None]))
+        inner = inject(algorithm, modelled, inner, guest.only((state.attempt.refits < _ELITE_FITS)[None]))
         attempt = state.attempt.replace(champion=champion, refits=state.attempt.refits + 1)
         return state.replace(forecast=forecast, inner=inner, attempt=attempt, stale=jnp.bool(False))
 
@@ -223,7 +221,9 @@ class SurrogateAssisted(Algorithm):
         pool = take(pool, pool.score.order()[: len(state.pool.points)])
         many = len(points) >= 8
         centre = (
-            request.points if many and request.live is None else algorithm.population(modelled, state.inner).points
+            request.points
+            if many and request.live is None
+            else algorithm.summary(modelled, state.inner).population.points
         ).mean(axis=0)
         chart = state.chart.following(task, centre, request.points, live)
         return state.replace(pool=pool, chart=chart), Reply(found.score, live)
@@ -276,7 +276,9 @@ class SurrogateAssisted(Algorithm):
         attempt = attempt.replace(designed=attempt.designed + count * ~attempt.begun, region=region)
         return state.replace(proposal=points, attempt=attempt, archive=state.archive.with_requests(domain, points))
 
-    def observe(self, task: Task, state: AssistedState, points: Array, reply: Reply) -> AssistedState:
+    def observe(
+        self, task: Task, state: AssistedState, points: Array, reply: Reply, slots: Array | None = None
+    ) -> AssistedState:
         results, heard, old = Population(snapped(task.domain, points), reply.score), reply.heard, state.attempt
         unknown = jnp.full((len(points), task.constraints), jnp.nan)
         outputs = jnp.hstack([reply.score.value[:, None], unknown if reply.constraints is None else reply.constraints])
@@ -294,19 +296,13 @@ class SurrogateAssisted(Algorithm):
         archive = state.archive.with_results(task.domain, results.points, reply.score, heard, outputs)
         return state.replace(archive=archive, forecast=forecast, attempt=attempt, stale=state.stale | heard.any())
 
-    def inject(self, task: Task, state: AssistedState, newcomers: Population, slots: Array | None = None) -> Any:
-        return self.observe(task, state, newcomers.points, Reply(newcomers.score, ~newcomers.score.failed))
-
-    def _shown(self, state: AssistedState) -> Array:
-        return state.archive.population.score.order()[:_SHOWN]
-
-    def population(self, task: Task, state: AssistedState) -> Population:
-        """The best points that were paid for."""
-        return take(state.archive.population, self._shown(state))
+    def _best_paid(self, state: AssistedState) -> Population:
+        known = state.archive.population
+        return take(known, known.score.order()[:_SHOWN])
 
     def rescore(self, task: Task, state: AssistedState, score: Score) -> AssistedState:
         """The archive is out of date too, so its values move by as much as the best point's has."""
-        old, archive = take(self.population(task, state).score, 0), state.archive
+        old, archive = take(self._best_paid(state).score, 0), state.archive
         shift = jnp.where(old.failed | score.failed[0], 0, score.value[0] - old.value)
 
         def shifted(population: Population) -> Population:
@@ -317,16 +313,20 @@ class SurrogateAssisted(Algorithm):
         attempt = state.attempt.replace(champion=shifted(state.attempt.champion))
         return state.replace(archive=archive, attempt=attempt, stale=jnp.bool(True))
 
-    def recommend(self, task: Task, state: AssistedState) -> Population:
-        return state.attempt.champion if task.noisy else state.archive.population.best()
+    def summary(self, task: Task, state: AssistedState) -> Summary:
+        """The details are each model's weight, and the ensemble's usual error as a share of the local spread."""
 
-    def optimum(self, task: Task, state: AssistedState) -> Population:
-        return state.finished
+        def details() -> Details:
+            weights = self.ensemble.weights(take(state.forecast.models, 0))
+            return {
+                "model_weights": dict(zip(self.ensemble.names, weights, strict=True)),
+                "model_error": jnp.exp(state.forecast.log_error[0]),
+            }
 
-    def report(self, task: Task, state: AssistedState) -> dict[str, Any]:
-        """The weight of each model of the value, and the ensemble's usual error as a share of the local spread."""
-        weights = self.ensemble.weights(take(state.forecast.models, 0))
-        return {
-            "model_weights": dict(zip(self.ensemble.names, weights, strict=True)),
-            "model_error": jnp.exp(state.forecast.log_error[0]),
-        }
+        return Summary(
+            task,
+            population=lambda: self._best_paid(state),
+            recommendation=lambda: state.attempt.champion if task.noisy else state.archive.population.best(),
+            optimum=state.finished,
+            details=details,
+        )

@@ -5,8 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.algorithm import Population, Task
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, select, take
+from memejax.core.task import Task
 from memejax.evolvers.stagnation import clearly_beats
 from memejax.surrogates.proposals import latin_hypercube
 

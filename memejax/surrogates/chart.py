@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from memejax.core.algorithm import Task
 from memejax.core.domain import Domain
 from memejax.core.pytree import Struct
+from memejax.core.task import Task
 from memejax.evolvers.covariance import Covariance
 
 MOST_CORRELATED = 64

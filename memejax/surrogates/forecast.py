@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.outcome import Score, worst
 from memejax.core.pytree import Struct, take
+from memejax.core.task import Task
 from memejax.surrogates.archive import Archive
 from memejax.surrogates.chart import Chart, feature_count
 from memejax.surrogates.ensemble import Ensemble, EnsembleState, log_error, running_mean

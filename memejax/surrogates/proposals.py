@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.algorithm import Population, Task
+from memejax.core.population import Population
 from memejax.core.pytree import concatenate, repeat, take
+from memejax.core.task import Task
 from memejax.memetic.selectors.lookup import nearest
 from memejax.surrogates.archive import Archive, fingerprints
 from memejax.surrogates.chart import Chart, snapped

@@ -23,7 +23,7 @@ def components(weights):
 
 def found(method, fun, *args, space=BOX):
     result = mj.minimize(fun, space, args=args, algorithm=method)
-    groups, packs = method.found(result.state.search, 5)
+    groups, packs = method.found(np.asarray(result.state.search.labels), 5)
     assert all(len(pack) <= 5 for pack in packs)
     return sorted(group.tolist() for group in groups), [int(each) for pack in packs for each in pack], result.nfev
 

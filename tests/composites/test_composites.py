@@ -29,8 +29,8 @@ class Frozen(mj.Algorithm):
     def tell(self, task, state, request, reply, key):
         return Kept(select(reply.heard, mj.Population(request.points, reply.score), state.population), state.age + 1)
 
-    def converged(self, task, state):
-        return state.age >= self.lifetime
+    def summary(self, task, state):
+        return mj.Summary(task, state.population, converged=state.age >= self.lifetime)
 
 
 def after(algorithm, generations):
@@ -41,7 +41,9 @@ def after(algorithm, generations):
 def test_islands_send_their_best_over_anothers_worst_at_the_interval(topology):
     islands = mj.Islands(Frozen(), count=3, interval=3, topology=topology)
     before, migrated = (
-        np.sort(islands.population(PROBLEM.task, after(islands, generations)[0].search).score.value.reshape(3, 4))
+        np.sort(
+            islands.summary(PROBLEM.task, after(islands, generations)[0].search).population.score.value.reshape(3, 4)
+        )
         for generations in (2, 3)
     )
     assert len(np.unique(before)) == 12
@@ -54,8 +56,9 @@ def test_islands_send_their_best_over_anothers_worst_at_the_interval(topology):
 
 def test_each_island_takes_its_own_branches():
     class Uneven(Frozen):
-        def converged(self, task, state):
-            return state.age >= jnp.where(state.population.points[0, 0] > 0, 2, 10**6)
+        def summary(self, task, state):
+            lifetime = jnp.where(state.population.points[0, 0] > 0, 2, 10**6)
+            return mj.Summary(task, state.population, converged=state.age >= lifetime)
 
     _, history = after(mj.Islands(mj.Restarts(Uneven()), count=16, migrants=0), 40)
     restarts = history.details["restarts"][-1]

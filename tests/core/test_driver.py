@@ -76,7 +76,7 @@ def test_a_late_query_is_counted_and_its_points_join_the_search():
     state = mj.tell(algorithm, problem, state, early, [9, 9, 9, 1, 9, 9, 9, 9])
     assert int(state.evaluations) == 24
     np.testing.assert_array_equal(state.best.x, early.x[3])
-    assert algorithm.population(problem.task, state.search).best().score.value == 1
+    assert algorithm.summary(problem.task, state.search).population.best().score.value == 1
     with pytest.raises(ValueError, match="one value for each of the 8 rows"):
         mj.tell(algorithm, problem, state, early, [1.0, 2.0])
 

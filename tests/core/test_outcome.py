@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import memejax as mj
-from memejax.core.algorithm import admit
 from memejax.core.count import Count
+from memejax.core.population import admit
 from memejax.core.pytree import take
 
 

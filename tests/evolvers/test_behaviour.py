@@ -46,7 +46,7 @@ def test_convergence_is_declared_after_the_answer_and_at_any_scale(algorithm):
     @jax.jit
     def until_converged(problem):
         return jax.lax.while_loop(
-            lambda state: ~algorithm.converged(problem.task, state.search) & (state.generation < 2000),
+            lambda state: ~algorithm.summary(problem.task, state.search).converged & (state.generation < 2000),
             lambda state: mj.step(algorithm, problem, state)[0],
             mj.init(algorithm, problem, 0),
         )

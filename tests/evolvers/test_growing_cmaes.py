@@ -35,7 +35,7 @@ def test_populations_double_up_to_the_cap_and_each_run_reports_its_optimum():
     while len(optima) < 6 and len(spent) < 1000:
         state, info = mj.step(algorithm, problem, state)
         spent.append(int(info.evaluations))
-        optimum = algorithm.optimum(problem.task, state.search)
+        optimum = algorithm.summary(problem.task, state.search).optimum
         if not optimum.score.failed:
             optima.append(np.asarray(problem.domain.decode(optimum.points)))
     assert [size for size, _ in itertools.groupby(np.diff(spent))] == [6, 12, 24, 36]

@@ -50,7 +50,7 @@ class Still(mj.Algorithm):
         return mj.Request(state.population.points)
 
     def tell(self, task, state, request, reply, key):
-        return self.inject(task, state, mj.Population(request.points, reply.score), jnp.arange(SIZE))
+        return self.observe(task, state, request.points, reply, jnp.arange(SIZE))
 
 
 class Held(mj.Struct):

@@ -46,7 +46,7 @@ def test_a_formula_is_recovered_from_valid_programs(name, oracle):
     np.testing.assert_allclose(
         oracle.values([result.x], fresh)[0, :, 0], fresh[:, 0] * fresh[:, 1] + np.sin(fresh[:, 0]), atol=1e-4
     )
-    population = jax.device_get(result.algorithm.population(mj.Problem(None, SPACE).task, result.state.search))
+    population = jax.device_get(result.algorithm.summary(mj.Problem(None, SPACE).task, result.state.search).population)
     assert all(oracle.trees(program) for program in SPACE.unravel(population.points))
     chex.assert_tree_all_finite(result.state)
 

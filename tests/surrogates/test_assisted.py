@@ -132,6 +132,6 @@ def test_a_jax_objective_or_a_large_budget_does_not_pay_for_models():
     from memejax.frontends.defaults import default_algorithm, python_algorithm
 
     task = mj.Problem(None, BOUNDS).task
-    assert not default_algorithm(task, 100).steady
-    assert not python_algorithm(task, 10**5, 1).steady
-    assert not python_algorithm(task, 10**5, 8).steady
+    assert not isinstance(default_algorithm(task, 100), mj.SurrogateAssisted)
+    assert not isinstance(python_algorithm(task, 10**5, 1), mj.SurrogateAssisted)
+    assert not isinstance(python_algorithm(task, 10**5, 8), mj.SurrogateAssisted)

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_range
 from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select, take
+from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.moves import alone, finite, inward, next_in, one_hot, resolution, unknown
 

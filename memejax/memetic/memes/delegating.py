@@ -4,10 +4,10 @@ from typing import Any
 
 from jax import Array
 
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_size
 from memejax.core.plan import Needs
 from memejax.core.pytree import static
+from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 
 

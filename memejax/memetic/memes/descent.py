@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.algorithm import Task
 from memejax.core.outcome import worst
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, select
+from memejax.core.task import Task
 from memejax.core.totals import totals
 from memejax.memetic.meme import Feedback, Meme
 

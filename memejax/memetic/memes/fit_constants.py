@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_range, require_size
 from memejax.core.domain import build_domain
 from memejax.core.layout import lay_out
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, columns, static, take
 from memejax.core.spaces import Box
+from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.bfgs import BFGS
 from memejax.memetic.memes.levenberg_marquardt import LevenbergMarquardt

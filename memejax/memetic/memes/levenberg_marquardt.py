@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from memejax.core.algorithm import Task
 from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, select
+from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.delegating import Delegating
 from memejax.memetic.memes.differences import FiniteDifferences

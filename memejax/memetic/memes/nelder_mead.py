@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core.algorithm import Task
 from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select, take
+from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.moves import alone, epsilon, inward, next_in, one_hot, resolution, unknown
 

@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_size
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, select, static
+from memejax.core.task import Task
 from memejax.evolvers.stagnation import clearly_beats
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes.moves import unknown

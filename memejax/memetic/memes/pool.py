@@ -1,6 +1,6 @@
 """The pool that `Memetic` uses when it is given none."""
 
-from memejax.core.algorithm import Task
+from memejax.core.task import Task
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes.adam import Adam
 from memejax.memetic.memes.bfgs import BFGS

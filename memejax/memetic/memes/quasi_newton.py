@@ -1,6 +1,6 @@
 """BFGS without gradients."""
 
-from memejax.core.algorithm import Task
+from memejax.core.task import Task
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes.bfgs import BFGS
 from memejax.memetic.memes.delegating import Delegating

@@ -6,10 +6,10 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_size
 from memejax.core.outcome import Score, worst
 from memejax.core.pytree import Struct, select, static, take
+from memejax.core.task import Task
 from memejax.memetic.meme import Feedback
 from memejax.memetic.memes.moves import unknown
 from memejax.memetic.memes.on_programs import ProgramMeme

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_one_of, require_range, require_size
 from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select, static, take
+from memejax.core.task import Task
 from memejax.memetic.meme import Feedback
 from memejax.memetic.memes.moves import unknown
 from memejax.memetic.memes.on_programs import ProgramMeme, Stall

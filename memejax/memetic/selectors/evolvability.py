@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_one_of, require_range, require_size
 from memejax.core.outcome import worst
 from memejax.core.pytree import select, static
+from memejax.core.task import Task
 from memejax.memetic.lanes import merit
 from memejax.memetic.selector import Candidates, Pick
 from memejax.memetic.selectors.learner import Memory, highest

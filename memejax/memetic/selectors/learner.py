@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_range
 from memejax.core.pytree import Struct, static
+from memejax.core.task import Task
 from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick, Selector
 from memejax.memetic.selectors.rewards import Horizon, Tally, Turns
 

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.checks import is_traced, require_range, require_size
 from memejax.core.pytree import select, static
+from memejax.core.task import Task
 from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick
 from memejax.memetic.selectors.learner import Memory, relative, spin
 from memejax.memetic.selectors.rewards import Tally, Turns

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_range, require_size
 from memejax.core.pytree import static
+from memejax.core.task import Task
 from memejax.memetic.selector import NO_MEME, Candidates, Pick
 from memejax.memetic.selectors.learner import Memory, highest
 from memejax.memetic.selectors.lookup import Distance, nearest

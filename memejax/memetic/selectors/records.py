@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_size
 from memejax.core.pytree import Struct, static
+from memejax.core.task import Task
 from memejax.memetic.selector import NO_MEME, Experience
 from memejax.memetic.selectors.learner import Learner, Memory
 from memejax.memetic.selectors.rewards import Turns

@@ -5,8 +5,8 @@ from typing import Any
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
 from memejax.core.checks import require_range
+from memejax.core.task import Task
 from memejax.memetic.selector import Candidates, Pick, Selector
 from memejax.memetic.selectors.learner import Learner, Memory, relative, spin
 from memejax.memetic.selectors.uniform import Uniform

@@ -5,7 +5,7 @@ from typing import Any
 from jax import Array
 
 from memejax.core import random
-from memejax.core.algorithm import Task
+from memejax.core.task import Task
 from memejax.memetic.selector import Candidates, Pick, Selector
 
 
