@@ -18,7 +18,6 @@ from memejax.core.plan import Reply, Request
 from memejax.core.population import Population
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct, static
-from memejax.core.spaces import Bits, Box, Choice
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.axis_search import AxisSearch
@@ -35,6 +34,9 @@ from memejax.memetic import memes, selectors
 from memejax.memetic.algorithm import Memetic
 from memejax.programs import Primitive, Program, Programs
 from memejax.programs.pipe import PIPE
+from memejax.spaces.box import Box
+from memejax.spaces.choice import Bits, Choice
+from memejax.spaces.space import Space
 from memejax.storage.checkpoint import Checkpoint
 from memejax.storage.files import CheckpointError
 from memejax.storage.snapshots import load, save
@@ -73,6 +75,7 @@ __all__ = [
     "Restarts",
     "Result",
     "Score",
+    "Space",
     "State",
     "Struct",
     "Summary",

@@ -117,12 +117,12 @@ class Cooperative(Algorithm[EcosystemState]):
     def discovery(self, task: Task, budget: int) -> Discovery | None:
         """The search for its groups that `minimize` runs first, if they are wanted and the budget allows it."""
         domain = task.domain
-        if self.groups == "discover" and (task.noisy or domain.structures):
+        if self.groups == "discover" and (task.noisy or not domain.supports_arithmetic):
             raise ValueError("groups cannot be discovered for a noisy objective, or among programs")
-        if self.groups not in (None, "discover") or task.noisy or domain.structures or self.assignment:
+        if self.groups not in (None, "discover") or task.noisy or not domain.supports_arithmetic or self.assignment:
             return None
         most = _DISCOVERY_SHARE * budget if self.groups is None else np.inf
-        if task.gradients and not domain.has_discrete and not task.constrained:
+        if task.gradients and domain.is_continuous and not task.constrained:
             return GradientGrouping(most) if most > 4 * domain.size.bit_length() else None
         return RDG3(most) if most >= _RDG3_COST * domain.size else None
 
@@ -134,7 +134,7 @@ class Cooperative(Algorithm[EcosystemState]):
     def _ecosystem(self, task: Task) -> Ecosystem:
         if self.groups == "discover":
             raise ValueError("groups are discovered only by minimize, and not inside SurrogateAssisted or Cooperative")
-        named = ("parts" if task.domain.structures else "random") if self.groups is None else self.groups
+        named = ("random" if task.domain.supports_arithmetic else "parts") if self.groups is None else self.groups
         emergence = self.rules.emergence
         bits = np.empty(0, int) if emergence is None else emergence.bits(task)
         groups = resolve(task, named, self.group_size, bits)

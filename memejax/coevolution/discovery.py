@@ -116,9 +116,9 @@ class RDG3(Discovery):
         span = jnp.where(own.depth > 0, own.spans[own.depth - 1], jnp.stack([0, ranks[-1]]))
         tested = others & (span[0] < ranks) & (ranks <= span[1])
         # Mid-range would round to the lower bound of a bit.
-        moved = jnp.where(task.domain.discrete, high, (low + high) / 2)
+        moved = jnp.where(task.domain.smooth, (low + high) / 2, high)
         # Short of the upper bound, since in a symmetric box an even function is the same at both.
-        raised = jnp.where(task.domain.discrete, high, low + 0.9 * (high - low))
+        raised = jnp.where(task.domain.smooth, low + 0.9 * (high - low), high)
         corners = jnp.stack([low, jnp.where(state.group, raised, low)])
         points = jnp.concatenate([corners, jnp.where(tested[None], moved[None], corners)])
         return Request(points, jnp.stack([state.spent == 0, own.depth == 0, True, True]), (span, tested))

@@ -9,10 +9,10 @@ from jax import Array
 
 from memejax.coevolution.groups import variables_of
 from memejax.core.checks import require_range, require_size
-from memejax.core.layout import UNORDERED
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, concatenate, repeat, static, take
 from memejax.core.task import Task
+from memejax.spaces.layout import UNORDERED
 
 
 class Census(Struct):

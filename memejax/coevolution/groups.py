@@ -68,9 +68,8 @@ def resolve(task: Task, groups: Any, group_size: int, unowned: np.ndarray) -> li
         raise ValueError(f"variable {name_of(task, int(counts.argmin()))} is in no group{also}")
     if empty:
         raise ValueError(f"group {empty[0]} is empty; each must hold a variable")
-    for start, structure in task.domain.structures:
-        if groups == "random" or not any(
-            start in group and np.isin(np.arange(start, start + structure.width), group).all() for group in found
-        ):
-            raise ValueError(f"the program at {name_of(task, start).removesuffix('[0]')} must be in one group, whole")
+    for span in task.domain.indivisible:
+        if groups == "random" or not any(span.start in group and np.isin(span, group).all() for group in found):
+            name = name_of(task, span.start).removesuffix("[0]")
+            raise ValueError(f"the program or other structure at {name} must be in one group, whole")
     return found

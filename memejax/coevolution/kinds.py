@@ -1,14 +1,13 @@
 """Species that can share compiled code, and the algorithm that suits each sort of group."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
-from memejax.core.layout import INTEGER, REAL, UNORDERED
 from memejax.core.task import Task
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.de import DE
@@ -19,7 +18,9 @@ from memejax.memetic.algorithm import Memetic
 from memejax.memetic.memes import Coordinate
 from memejax.memetic.memes.pool import descent_for
 from memejax.memetic.selectors import Roulette
-from memejax.programs.pipe import PIPE, is_one_program
+from memejax.programs.pipe import PIPE
+from memejax.programs.space import is_one_program, program_parts
+from memejax.spaces.domain import Traits
 
 # Groups are padded to the widest in their class, so that there are few kinds and none is padded very much.
 _WIDTH_CLASSES = (2, 16, 128, 1024, 8192, 65536)
@@ -38,54 +39,42 @@ class Kind(NamedTuple):
     algorithm: Algorithm
     members: np.ndarray
     indices: np.ndarray
-    traits: dict[str, Any]
+    traits: Traits
 
     def task(self, whole: Task, indices: Array | np.ndarray) -> Task:
         return _subtask(whole, indices, self.traits)
 
 
-def _subtask(whole: Task, indices: Any, traits: dict[str, Any]) -> Task:
-    gradients = whole.gradients and (traits["has_real"] or bool(traits["structures"]))
-    return whole.replace(domain=whole.domain.subset(indices, **traits), layout=None, gradients=gradients)
-
-
-def _traits(task: Task, sorts: np.ndarray | None, group: np.ndarray) -> dict[str, Any]:
-    domain = task.domain
-    structures = tuple((int(group.searchsorted(start)), each) for start, each in domain.structures if start in group)
-    flags = {"has_real": REAL, "has_integer": INTEGER, "has_unordered": UNORDERED}
-    own = {
-        name: getattr(domain, name) if sorts is None else bool((sorts[group] == sort).any())
-        for name, sort in flags.items()
-    }
-    return own | {"structures": structures}
+def _subtask(whole: Task, indices: Array | np.ndarray, traits: Traits) -> Task:
+    domain = whole.domain.subset(indices, traits)
+    return whole.replace(domain=domain, layout=None, gradients=whole.gradients and domain.is_differentiable)
 
 
 def sort_into_kinds(
     task: Task, groups: list[np.ndarray], algorithms: Sequence[Algorithm | None], roles: Sequence[str]
 ) -> list[Kind]:
     """`roles` says of each group whether it is "separable", "random" or "linked"."""
-    sorts = None if task.layout is None or "random" in roles else task.layout.sorts
-    found: dict[Any, list[int]] = {}
+    layout = None if "random" in roles else task.layout
+    found: dict[tuple[int, str, int, Traits], list[int]] = {}
     for number, (group, algorithm, role) in enumerate(zip(groups, algorithms, roles, strict=True)):
-        traits = tuple(_traits(task, sorts, group).items())
-        width = 0 if role == "random" else np.searchsorted(_WIDTH_CLASSES, len(group))
-        found.setdefault((id(algorithm), role, len(group) if dict(traits)["structures"] else width, traits), []).append(
-            number
-        )
+        traits = task.domain.traits(layout, group)
+        width_class = 0 if role == "random" else int(np.searchsorted(_WIDTH_CLASSES, len(group)))
+        width = width_class if traits.can_be_padded else len(group)
+        found.setdefault((id(algorithm), role, width, traits), []).append(number)
     kinds = []
     for (_, role, _, traits), members in found.items():
         indices = np.full((len(members), max(len(groups[number]) for number in members)), task.domain.size, np.int32)
         for row, number in zip(indices, members, strict=True):
             row[: len(groups[number])] = groups[number]
         given = algorithms[members[0]]
-        algorithm = _suited(_subtask(task, indices[0], dict(traits)), role) if given is None else Restarts(given)
-        kinds.append(Kind(algorithm, np.array(members, np.int32), indices, dict(traits)))
+        algorithm = _suited(_subtask(task, indices[0], traits), role) if given is None else Restarts(given)
+        kinds.append(Kind(algorithm, np.array(members, np.int32), indices, traits))
     return kinds
 
 
 def _suited(task: Task, role: str) -> Algorithm:
     domain = task.domain
-    if domain.structures and not task.noisy:
+    if program_parts(domain) and not task.noisy:
         return Restarts(Memetic(PIPE() if is_one_program(domain) else GA()))
     if domain.structures or domain.has_unordered or not domain.has_real:
         return Restarts(GA())

@@ -24,13 +24,13 @@ from memejax.core.driver import (
     generation_plan,
     open_tick,
 )
-from memejax.core.layout import Layout
 from memejax.core.missing import unmasked
 from memejax.core.objective import standardise
 from memejax.core.outcome import Outcome, real_numbers
 from memejax.core.plan import Loop, Plan, Tick, Update
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, concatenate, repeat, rows, static, take
+from memejax.spaces.layout import Layout
 
 
 class Query(Struct):

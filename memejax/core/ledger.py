@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.count import Count
-from memejax.core.layout import Layout
 from memejax.core.objective import violation_of
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Needs, Reply
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, select, static, take
+from memejax.spaces.layout import Layout
 
 
 class Best(Struct):

@@ -18,11 +18,11 @@ from jax import Array
 from memejax.core import random
 from memejax.core.compiled import MOST_SEARCHES
 from memejax.core.fingerprint import Fingerprint
-from memejax.core.layout import Layout
 from memejax.core.literals import without_literals
 from memejax.core.missing import unmasked
 from memejax.core.outcome import Outcome, real_numbers
-from memejax.core.precision import full_matmul_precision, narrowed, require_distinct
+from memejax.core.precision import full_matmul_precision, narrowed
+from memejax.spaces.layout import Layout
 
 _CANNOT_TRACE = (
     jax.errors.ConcretizationTypeError,
@@ -171,10 +171,7 @@ def _interned(objective: Objective) -> Objective:
 
 def trace(fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], noisy: bool) -> tuple[Objective, tuple]:
     """Trace `fun`, and return it with the arrays that it reads."""
-    for options in (part.options for part in layout.parts if part.options is not None):
-        if options.table is None:
-            raise TypeError(f"JAX cannot choose among {options}. Use numbers as options, or pass jit=False")
-        require_distinct(f"the options {options}", options.table)
+    layout.require_traceable()
     args = jax.tree.map(unmasked, args)
 
     # Python numbers in `args` are traced, so that even a new index or count compiles nothing. Those that are sizes or
@@ -209,17 +206,21 @@ def _trace_with(
     value_dtype = jnp.result_type(float)
 
     def call(numeric: list[Array], values: Array, words: Array) -> Outcome:
-        nonlocal value_dtype
         replaced = dict(zip(traced, numeric, strict=True))
         arguments = structure.unflatten([replaced.get(index, leaf) for index, leaf in enumerate(leaves)])
         key = (random.from_words(words),) if noisy else ()
-        returned = fun(layout.unravel(values), *key, *arguments)
-        value = returned.value if isinstance(returned, Outcome) else returned
-        if isinstance(value, jax.Array) and value.dtype == np.float32:
-            value_dtype = value.dtype
-        return standardise(returned)
 
-    values = jax.ShapeDtypeStruct((sum(part.size for part in layout.parts),), jnp.result_type(float))
+        def at(point: object) -> Outcome:
+            nonlocal value_dtype
+            returned = fun(point, *key, *arguments)
+            value = returned.value if isinstance(returned, Outcome) else returned
+            if isinstance(value, jax.Array) and value.dtype == np.float32:
+                value_dtype = value.dtype
+            return standardise(returned)
+
+        return layout.call(at, values)
+
+    values = jax.ShapeDtypeStruct((layout.size,), jnp.result_type(float))
     words = jax.ShapeDtypeStruct((2,), np.uint32)
     with full_matmul_precision():
         closed, outputs = jax.make_jaxpr(call, return_shape=True)(list(traced.values()), values, words)

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, rows, select, take
+from memejax.spaces.domain import Domain
 
 
 class Population(Struct):

@@ -9,18 +9,18 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.bounds import require_bounds
 from memejax.core.checks import require_size
-from memejax.core.domain import Domain, build_domain
-from memejax.core.layout import Layout, lay_out
 from memejax.core.mesh import as_mesh, on_every_device, spread
 from memejax.core.objective import Modes, Objective, as_args, derivative_modes, standardise, trace
 from memejax.core.outcome import Outcome
 from memejax.core.plan import Needs
 from memejax.core.precision import full_matmul_precision
 from memejax.core.pytree import Struct, static
-from memejax.core.spaces import as_space
 from memejax.core.task import Task
+from memejax.spaces.bounds import require_bounds
+from memejax.spaces.choice import as_space
+from memejax.spaces.domain import Domain, build_domain
+from memejax.spaces.layout import Layout, lay_out
 
 
 class Evaluation(Struct):
@@ -79,6 +79,8 @@ class Problem(Struct):
             raise TypeError(f"grad must be None, True or False, not {grad!r}")
         layout, columns = lay_out(as_space(space, x0))
         start = None if x0 is None else layout.ravel(x0)
+        if start is not None and layout.conditions:
+            start = columns.filled(start, layout.in_use(start))
         require_bounds(layout, columns, start)
         if fun is None:
             objective, inputs, outputs = None, (), jax.eval_shape(lambda: standardise(returns))
@@ -86,8 +88,7 @@ class Problem(Struct):
             objective, inputs = trace(fun, layout, as_args(fun, args, noisy), noisy)
             outputs = objective.outputs
         domain, start = build_domain(layout, columns, start)
-        smooth = domain.has_real or domain.structures
-        modes = derivative_modes(objective) if objective and grad is not False and smooth else Modes()
+        modes = derivative_modes(objective) if objective and grad is not False and domain.is_differentiable else Modes()
         if grad and modes.gradient is None:
             raise ValueError("grad=True needs real variables and an objective that JAX can differentiate")
         leaves, structure = jax.tree.flatten(outputs)

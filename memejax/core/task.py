@@ -2,10 +2,10 @@
 
 from jax.sharding import Mesh
 
-from memejax.core.domain import Domain
-from memejax.core.layout import Layout
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, static
+from memejax.spaces.domain import Domain
+from memejax.spaces.layout import Layout
 
 
 class Task(Struct):

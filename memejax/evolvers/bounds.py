@@ -7,7 +7,7 @@ ordinary smooth minimum. The idea is that of pycma's `BoundTransform`.
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.domain import Domain
+from memejax.spaces.domain import Domain
 
 # How far the parabola reaches to either side of a face, as a share of the range.
 _MARGIN = 0.05

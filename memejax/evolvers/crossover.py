@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.domain import Domain
+from memejax.spaces.domain import Domain
+from memejax.spaces.variation import between
 
 Crossover = Callable[[Array, Domain, Array, Array], Array]
 
@@ -33,7 +34,7 @@ def two_point(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Arr
 
 def blend(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
     """BLX-0.5 (Eshelman and Schaffer, 1993): uniform on the parents' interval, widened by half on either side."""
-    return _mix(domain, mothers, fathers, 2 * random.uniform(key, mothers.shape) - 0.5)
+    return between(domain, mothers, fathers, 2 * random.uniform(key, mothers.shape) - 0.5)
 
 
 def simulated_binary(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
@@ -41,7 +42,7 @@ def simulated_binary(key: Array, domain: Domain, mothers: Array, fathers: Array)
     words = random.bits(key, mothers.shape)
     chance = random.to_unit(words)
     spread = jnp.sqrt(jnp.sqrt(jnp.where(chance < 0.5, 2 * chance, 0.5 / (1 - chance))))
-    return _mix(domain, mothers, fathers, (1 + jnp.where(words & 1, spread, -spread)) / 2)
+    return between(domain, mothers, fathers, (1 + jnp.where(words & 1, spread, -spread)) / 2)
 
 
 def uniform_or_line(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
@@ -51,19 +52,11 @@ def uniform_or_line(key: Array, domain: Domain, mothers: Array, fathers: Array) 
     """
     uniform_key, chance_key, line_key = random.split(key, 3)
     children = uniform(uniform_key, domain, mothers, fathers)
-    if not domain.has_real:
+    if not domain.has_smooth:
         return children
-    on_line = (random.uniform(chance_key, (len(mothers), 1)) < 0.2) & ~domain.discrete[None]
+    on_line = (random.uniform(chance_key, (len(mothers), 1)) < 0.2) & domain.smooth[None]
     line = mothers + 3 * random.normal(line_key, (len(mothers), 1)) * (fathers - mothers)
     return jnp.where(on_line, domain.clip(line), children)
-
-
-def _mix(domain: Domain, mothers: Array, fathers: Array, share: Array) -> Array:
-    children = domain.clip(mothers + share * (fathers - mothers))
-    if domain.has_unordered:
-        # Nothing lies between two choices.
-        children = jnp.where(domain.unordered[None], jnp.where(share < 0.5, mothers, fathers), children)
-    return children
 
 
 CROSSOVERS: dict[str, Crossover] = {

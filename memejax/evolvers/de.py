@@ -8,14 +8,14 @@ from jax import Array, lax
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
-from memejax.core.domain import Domain
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population
 from memejax.core.pytree import Struct, select, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
-from memejax.evolvers.mutation import make_discrete
 from memejax.evolvers.stagnation import Stagnation, is_point
+from memejax.spaces.domain import Domain
+from memejax.spaces.variation import make_discrete
 
 _SMALLEST = 4
 
@@ -158,7 +158,7 @@ def _cross(domain: Domain, key: Array, parents: Array, mutants: Array, rate: Arr
     """Binomial crossover: each gene from the mutant with the row's `rate`, and one of them for certain."""
     gene_key, forced_key, step_key, discrete_key = random.split(key, 4)
     forced = jnp.arange(domain.size)[None] == random.integers(forced_key, (len(parents), 1), domain.size)
-    if domain.has_discrete:
+    if not domain.is_continuous:
         # Differences cannot bring back a value that the whole population has lost, so some trials take a step.
         steps = forced & (random.uniform(step_key, (len(parents), 1)) < 0.5)
         mutants = jnp.where(steps, make_discrete(discrete_key, domain, parents, mutants), mutants)

@@ -15,7 +15,6 @@ from jax import Array, lax
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
-from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.population import Population
@@ -23,6 +22,7 @@ from memejax.core.pytree import Struct, repeat, select, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import is_point
+from memejax.spaces.domain import Domain
 
 # How many numbers one batch of points holds by default: what stays in a CPU's cache, or fills an accelerator.
 _BATCH_NUMBERS = {True: 2**19, False: 2**24}
@@ -108,7 +108,7 @@ class ES(Algorithm[ESState]):
 
     def _widths(self, domain: Domain, state: ESState) -> Array:
         widths = jnp.minimum(self.sigma * state.scale * _units(domain), (domain.upper - domain.lower) / 3)
-        return jnp.where(domain.discrete & domain.free, jnp.maximum(widths, 0.3 / domain.unit), widths)
+        return jnp.maximum(widths, jnp.where(domain.free, 0.3 * domain.cells_at(lambda: state.mean), 0))
 
     def _batch(self, task: Task, first: Array) -> tuple[Array, Array]:
         """The pairs of a batch, and which of them exist."""

@@ -9,7 +9,6 @@ from jax import Array, lax
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_one_of, require_range, require_size
-from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population, admit
@@ -17,9 +16,11 @@ from memejax.core.pytree import Struct, concatenate, repeat, select, static, tak
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.crossover import CROSSOVERS
-from memejax.evolvers.mutation import MUTATIONS, gaussian, make_discrete
+from memejax.evolvers.mutation import MUTATIONS, gaussian
 from memejax.evolvers.selection import proportionate, tournament, worst_of
 from memejax.evolvers.stagnation import Stagnation
+from memejax.spaces.domain import Domain
+from memejax.spaces.variation import make_discrete
 
 _FIRST_CREEP = 0.003
 # The standard deviation of the logarithm of a child's creep about its parents' mean.
@@ -100,7 +101,7 @@ class GA(Algorithm[GAState]):
 
     def size(self, task: Task) -> int:
         """How many individuals there are."""
-        usual = _PROGRAMS if task.domain.structures else min(max(2 * task.domain.size, 32), 64)
+        usual = min(max(2 * task.domain.size, 32), 64) if task.domain.supports_arithmetic else _PROGRAMS
         return self.population_size or max(usual, 2 * (self.elites or 0))
 
     def _contests_rows(self, task: Task) -> bool:
@@ -147,14 +148,14 @@ class GA(Algorithm[GAState]):
         hit_key, width_key, move_key, discrete_key = random.split(key, 4)
         rate = self.mutation_rate
         if rate is None:
-            genes = domain.size - sum(structure.width for _, structure in domain.structures)
-            rate = min((0.5 if domain.has_real else 1) / max(genes, 1), 0.5)
+            genes = domain.size - sum(map(len, domain.indivisible))
+            rate = min((0.5 if domain.has_smooth else 1) / max(genes, 1), 0.5)
         widths = self.mutation_width * jnp.exp(math.log(_NARROWEST) * random.uniform(width_key, (len(points), 1)))
         moved = MUTATIONS[self.mutation](move_key, domain, points, widths)
         moved = make_discrete(discrete_key, domain, points, moved)
-        if self.creep and domain.has_real:
+        if self.creep and domain.has_smooth:
             # A gene either mutates or creeps, so one draw serves both.
-            points = gaussian(move_key, domain, points, jnp.where(domain.discrete[None], 0, creep[:, None]))
+            points = gaussian(move_key, domain, points, jnp.where(domain.smooth[None], creep[:, None], 0))
         return domain.clip(jnp.where(random.uniform(hit_key, points.shape) < rate, moved, points))
 
     def tell(self, task: Task, state: GAState, request: Request, reply: Reply, key: Array) -> GAState:

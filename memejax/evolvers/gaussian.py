@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
-from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.population import Population
 from memejax.core.pytree import Struct, concatenate, repeat, select, take
@@ -21,6 +20,7 @@ from memejax.evolvers.bounds import fold, unfold
 from memejax.evolvers.cma_rates import Rates
 from memejax.evolvers.covariance import Covariance
 from memejax.evolvers.stagnation import BLIND_REACH, Stagnation, clearly_beats, is_point
+from memejax.spaces.domain import Domain
 
 
 class Gaussian(Struct):
@@ -118,10 +118,6 @@ def _limit_widths(domain: Domain, widths: Array, mean: Array) -> Array:
     """At most a third of the range, and enough to reach the next float or the next whole number."""
     limits = jnp.finfo(widths.dtype)
     least = jnp.maximum(limits.eps / 2 * jnp.abs(mean), math.sqrt(limits.tiny))
-    if domain.has_discrete:
-        cell = 1 / domain.unit
-        if domain.has_log:
-            cell /= jnp.where(domain.log, domain.decode(fold(domain, mean)), 1)
-        # About one sample in three then leaves the mean's cell, whatever the number of variables.
-        least = jnp.where(domain.discrete, cell / math.sqrt(8 * math.log(2 + domain.size)), least)
+    # Where a variable moves in steps, about one sample in three then leaves the mean's cell, at any dimension.
+    least = jnp.maximum(least, domain.cells_at(lambda: fold(domain, mean)) / math.sqrt(8 * math.log(2 + domain.size)))
     return jnp.maximum(jnp.minimum(widths, (domain.upper - domain.lower) / 3), least)

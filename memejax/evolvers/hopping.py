@@ -76,16 +76,8 @@ class Hopping(Algorithm[HoppingState]):
     def jumps(self, task: Task, state: HoppingState, key: Array, count: int) -> Array:
         """`count` mutations of the parent."""
         domain, parent = task.domain, state.population
-        jump_key, home_key = random.split(key)
-        points = parent.points + state.width * random.normal(jump_key, (count, domain.size))
-        if domain.has_discrete:
-            # A narrow Gaussian would never change a rounded variable, so those are redrawn at a matching rate.
-            rate = jnp.clip(state.width, 1 / domain.size, 0.5)
-            redraw = domain.discrete[None] & (random.uniform(random.split(home_key)[0], points.shape) < rate)
-            points = jnp.where(redraw, domain.sample(home_key, count), points)
-        # Reflected, since clipping would pile points up on the bounds.
-        points = domain.clip(2 * domain.clip(points) - points)
-        points = domain.vary_structures(jump_key, points, jnp.broadcast_to(parent.points, points.shape))
+        home_key = random.split(key)[1]
+        points = domain.mutate(key, jnp.broadcast_to(parent.points, (count, domain.size)), state.width)
         points = select(parent.score.failed[0], domain.sample(home_key, count), points)
         opening = (state.results == 0) & (jnp.arange(count) == 0)
         return select(opening, parent.points, points)

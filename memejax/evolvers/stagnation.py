@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, select
 from memejax.core.task import Task
+from memejax.spaces.domain import Domain
 
 # How much farther a search looks, in coordinates, after each generation without one finite value.
 BLIND_REACH = 0.05

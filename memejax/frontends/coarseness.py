@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memejax.core.domain import Domain
 from memejax.frontends.probing import Prober
+from memejax.spaces.domain import Domain
+from memejax.spaces.values import nearest, scales, whole_moves
 from memejax.storage.journal import Trial
 
 # The optimum counts as placed if the values change within this share of each range. In float32 they must also change
@@ -59,10 +60,10 @@ def _last_place(value: float, dtype: type) -> float:
 
 def _least_moves(domain: Domain, values: np.ndarray, dtype: type) -> np.ndarray:
     """How far each variable may move without a change in value."""
-    moves = _SHARE_OF_RANGE * domain.unit.astype(float) * np.where(domain.log, np.abs(values), 1)
+    moves = _SHARE_OF_RANGE * scales(domain, values)
     if dtype is np.float32:
         moves = np.minimum(moves, _SHARE_OF_SIZE * np.maximum(np.abs(values), 1))
-    return np.where(domain.discrete, np.maximum(np.round(moves), 1), moves)
+    return whole_moves(domain, moves)
 
 
 def coarseness_on_device(prober: Prober, values: np.ndarray, value: float) -> Coarseness | None:
@@ -83,7 +84,7 @@ def coarseness_on_device(prober: Prober, values: np.ndarray, value: float) -> Co
         steps = np.zeros((len(variables), domain.size))
         steps[np.arange(len(variables)), variables] = 2.0**doublings * moves[variables]
         wanted = values + np.concatenate([steps, -steps])
-        points = np.where(domain.free, prober.inside(wanted), values)
+        points = np.where(domain.free, nearest(domain, wanted), values)
         changes = np.abs(prober(points)[:, 0] - centre).reshape(2, -1).max(axis=0) / _last_place(value, dtype)
         is_slight = (changes > 0) & (changes <= (_FIRST_STEP if doublings else _ROUNDING))
         coarse += is_slight.sum()

@@ -16,9 +16,10 @@ from memejax.evolvers.growing_cmaes import GrowingCMAES
 from memejax.evolvers.hopping import Hopping
 from memejax.memetic.algorithm import Memetic
 from memejax.memetic.memes import Coordinate, LevenbergMarquardt
-from memejax.memetic.memes.pool import MOST_FOR_JACOBIAN, descent_for
+from memejax.memetic.memes.pool import MOST_FOR_JACOBIAN, applicable, descent_for
 from memejax.memetic.selectors import Roulette
-from memejax.programs.pipe import PIPE, is_one_program
+from memejax.programs.pipe import PIPE
+from memejax.programs.space import is_one_program
 from memejax.surrogates.assisted import SurrogateAssisted
 
 # Above this dimension a dense matrix costs more time than it saves evaluations.
@@ -69,6 +70,8 @@ def default_algorithm(task: Task, budget: int, in_python: bool = False) -> Algor
     """Its shapes do not depend on how far a run gets, so that a second call has nothing left to compile."""
     size = task.domain.size
     diagonal = size > _DENSE_CMAES
+    if not applicable(task) and not task.noisy:
+        return Restarts(GA(), "same")
     if task.domain.structures:
         return (
             GA()

@@ -69,7 +69,7 @@ class DeviceRunner(Runner):
         self._folder = folder
         self._pace = Pace() if has_deadline else None
         is_small = problem.domain.size <= _FEW_VARIABLES and problem.objective and not problem.objective.has_loops
-        self._options = _HURRIED if is_default and is_small and not problem.domain.structures else {}
+        self._options = _HURRIED if is_default and is_small and problem.domain.supports_arithmetic else {}
         if folder is not None:
             verify_at_random_points(self._prober, folder)
 

@@ -26,6 +26,7 @@ from memejax.core.problem import Evaluation, Problem
 from memejax.frontends.runner import Milestone, Stretch, Watched
 from memejax.frontends.spares import key_of, spare_point
 from memejax.frontends.trials import Trials, has_failed, standing, violation
+from memejax.spaces.values import scales
 from memejax.storage.journal import Trial
 
 _GUESTS_AT_ONCE = 4
@@ -198,9 +199,10 @@ class Exchange:
             return key_of(values)
         keys, domain = list(self.pending), self.domain
         out = np.frombuffer(b"".join(keys)).reshape(len(keys), -1)
-        scales = np.where(domain.log, np.abs(out), 1) * domain.unit * _ROUNDING
-        rounds = (domain.low_value < domain.high_value) & ~domain.discrete & (not domain.structures)
-        misses = np.where(rounds, np.abs(out - values) / scales, 2 * (out != values)).max(axis=1)
+        rounds = domain.smooth & domain.supports_arithmetic
+        misses = np.where(rounds, np.abs(out - values) / (_ROUNDING * scales(domain, out)), 2 * (out != values)).max(
+            axis=1
+        )
         return keys[misses.argmin()] if misses.min() <= 1 else key_of(values)
 
     def withdraw(self, key: bytes) -> None:

@@ -4,8 +4,9 @@ import hashlib
 
 import numpy as np
 
-from memejax.core.domain import Domain
-from memejax.frontends.spares import count_points, key_of
+from memejax.frontends.spares import key_of
+from memejax.spaces.domain import Domain
+from memejax.spaces.values import count_points
 from memejax.storage.journal import Trial
 
 # A repeat costs no call but still some time, so a search may ask for this many with each new point, and run this
@@ -31,11 +32,6 @@ class KnownPoints:
         self._size = count_points(domain)
         self.repeats = 0
         self.surplus = 0
-
-    @staticmethod
-    def suits(domain: Domain) -> bool:
-        """With a free real variable a point is hardly ever asked for again."""
-        return (domain.has_discrete or bool(domain.structures)) and not domain.smooth.any()
 
     @property
     def is_complete(self) -> bool:

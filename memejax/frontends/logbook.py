@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from memejax.core.domain import Domain
 from memejax.core.driver import Info
 from memejax.frontends.runner import Stretch
+from memejax.spaces.domain import Domain
+from memejax.spaces.values import apart, coordinates
 
 MOST_ROWS = 50_000
 MOST_OPTIMA = 4096
@@ -107,20 +108,14 @@ class Logbook:
     def optima(self) -> Optima:
         return _join(self._optima)
 
-    def coordinates(self, values: np.ndarray) -> np.ndarray:
-        """In float64 on the host, whatever JAX's precision is by now."""
-        log = self._domain.log
-        return np.where(log, np.log(np.where(log, values, 1), dtype=float), values) / self._domain.unit
-
     def _without_repeats(self, optima: Optima) -> Optima:
         """The best optima, one to each cell of a fine grid."""
         order = np.argsort(optima.score, kind="stable")
-        cells = np.round(self.coordinates(optima.values[order]) * 256) + 0.0
+        cells = np.round(coordinates(self._domain, optima.values[order]) * 256) + 0.0
         firsts = {cell.tobytes(): index for index, cell in reversed(list(enumerate(cells)))}
         keep = order[sorted(firsts.values())[: self._room]]
         return Optima(optima.values[keep], optima.score[keep])
 
     def apart(self, values: np.ndarray, others: np.ndarray, distance: float) -> np.ndarray:
         """Which rows of `others` differ from a point by more than `distance` of a range, or in a discrete variable."""
-        far = np.abs(self.coordinates(others) - self.coordinates(values)) > distance
-        return np.where(self._domain.discrete, others != values, far).any(axis=1)
+        return apart(self._domain, values, others, distance)

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from memejax.core.algorithm import Algorithm
-from memejax.core.layout import lay_out
-from memejax.core.spaces import as_space
+from memejax.spaces.choice import as_space
+from memejax.spaces.layout import lay_out
 from memejax.storage.checkpoint import RunFolder
 from memejax.storage.codec import encode
 from memejax.storage.digest import digest
@@ -48,7 +48,7 @@ def open_run(
     if checkpoint is None:
         return np.random.default_rng(seed), None
     layout, columns = lay_out(as_space(bounds, x0))
-    options = [(part.shape, part.options and part.options.items, encode(part.structure)) for part in layout.parts]
+    options = [(shape, items, encode(space)) for shape, items, space in layout.described()]
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(layout.numbered())]
     identity: dict[str, Any] = {"kind": kind, "bounds": digest([names, options, *columns])}
     identity |= {"x0": None if x0 is None else digest(layout.ravel(x0)), "args": digest(args)}

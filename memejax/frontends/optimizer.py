@@ -19,6 +19,7 @@ from memejax.frontends.logbook import Logbook
 from memejax.frontends.opening import open_run
 from memejax.frontends.result import Result
 from memejax.frontends.trials import Trials, numbers_of
+from memejax.spaces.values import require_inside
 from memejax.storage import attachments
 from memejax.storage.journal import Trial
 
@@ -112,14 +113,11 @@ class Optimizer:
         if self._trials.journal is not None:
             self._trials.journal.append(Trial(np.empty(0), math.nan, asked=self._exchange.asked))
             self._trials.journal.close()
-        points = [layout.to_python(values) for values in found]
-        if n is None:
-            if not points:
-                raise LookupError("every point of the space has been suggested")
-            return points[0]
-        part = layout.parts[0]
-        is_array = layout.structure.num_nodes == 1 and part.options is None and part.structure is None
-        return np.array(points, int if part.whole else float).reshape(-1, *part.shape) if is_array else points
+        if n is not None:
+            return layout.to_python_rows(found)
+        if not found:
+            raise LookupError("every point of the space has been suggested")
+        return layout.to_python(found[0])
 
     def tell(self, points: Any, values: Any) -> None:
         """Report results, for points that were suggested or any others inside the bounds.
@@ -139,13 +137,14 @@ class Optimizer:
         elif not isinstance(values, Sequence) and np.ndim(values) == 0:
             points, values = [points], [values]
         flat = layout.rows_of(points) if hasattr(points, "columns") else [self._flat(point) for point in points]
+        flat = [np.asarray(self._exchange.domain.at_rest(np.asarray(row))) for row in flat]
         results = [numbers_of(math.nan if is_missing(value) else value) for value in values]
         if len(flat) != len(results):
             raise ValueError(f"there are {len(flat)} points but {len(results)} values")
         first = next((details or Outcome(0.0) for value, details in results if math.isfinite(value)), None)
         self._prepare_to_write()
         for point, (value, details) in zip(flat, results, strict=True):
-            self._require_inside(point)
+            require_inside(self._exchange.domain, layout, point)
             self._trials.check(value, details, first)
             if self._folder is not None and details is not None:
                 attachments.encode(details.aux)
@@ -159,16 +158,6 @@ class Optimizer:
             return self._exchange.problem.layout.ravel(point)
         except ValueError as error:
             raise ValueError(str(error).replace("x0", "a point", 1)) from None
-
-    def _require_inside(self, values: np.ndarray) -> None:
-        problem = self._exchange.problem
-        domain = self._exchange.domain
-        low, high, whole = domain.low_value, domain.high_value, domain.discrete
-        wrong = ~((low <= values) & (values <= high)) | (whole & (values != np.round(values)))
-        if wrong.any():
-            at = int(wrong.argmax())
-            kind = "a whole number" if whole[at] else "a number"
-            raise ValueError(f"{problem.layout.name(at)} is {values[at]:g}, not {kind} in [{low[at]:g}, {high[at]:g}]")
 
     def _enter(self, trial: Trial, is_new: bool = True) -> None:
         if self._exchange.enter(trial, is_new):

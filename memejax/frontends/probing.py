@@ -40,8 +40,3 @@ class Prober:
 
     def random_values(self) -> np.ndarray:
         return to_host(self._compiled.jit(_random_values)(self.problem))
-
-    def inside(self, values: np.ndarray) -> np.ndarray:
-        """The nearest points of the space."""
-        whole = np.where(self.domain.discrete, np.round(values), values)
-        return np.clip(whole, self.domain.low_value, self.domain.high_value)

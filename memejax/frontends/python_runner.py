@@ -26,6 +26,7 @@ from memejax.frontends.packing import Packing, pack
 from memejax.frontends.runner import Diverged, Reshaped, Runner, Stretch, Watched
 from memejax.frontends.spares import spare_point
 from memejax.frontends.trials import Caller, Trials, has_failed, standing, violation
+from memejax.spaces.values import can_repeat
 from memejax.storage.files import CheckpointError
 from memejax.storage.journal import Trial
 from memejax.storage.snapshots import named_leaves
@@ -78,7 +79,7 @@ class PythonRunner(Runner):
                 compiled_for(problem).jit(_random_values)(problem, words) if x0 is None else problem.start
             )
         domain = jax.device_get(problem.domain)
-        self._known = KnownPoints(domain) if KnownPoints.suits(domain) and not problem.noisy else None
+        self._known = KnownPoints(domain) if can_repeat(domain) and not problem.noisy else None
         self._calls, self._origin = 0, time.perf_counter()
         self._start_from(self._trial(start))
         self.seconds = time.perf_counter() - self._origin

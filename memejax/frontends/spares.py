@@ -1,7 +1,7 @@
 """Points that have not been evaluated, for when an algorithm asks only for known ones."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.compiled import Compiled
-from memejax.core.domain import Domain
 from memejax.core.mesh import float64
+from memejax.spaces.domain import Domain
+from memejax.spaces.values import count_points, every_point
 
 _BATCH = 128
 _MOST_BATCHES = 256
@@ -22,14 +23,6 @@ def key_of(values: np.ndarray) -> bytes:
     return (values + 0.0).tobytes()
 
 
-def count_points(domain: Domain) -> float:
-    """How many points a domain in NumPy has. It is infinite with reals or programs, or beyond 2**60."""
-    if domain.structures or domain.smooth.any():
-        return math.inf
-    sizes = domain.high_value - domain.low_value + 1
-    return math.inf if np.log2(sizes).sum() > 60 else math.prod(map(int, sizes))
-
-
 def _random_values(domain: Domain, best: Array, words: Array) -> Array:
     """First some at many distances from the best, then some from anywhere."""
     point_key, share_key = random.split(random.from_words(words))
@@ -38,13 +31,6 @@ def _random_values(domain: Domain, best: Array, words: Array) -> Array:
     near = (np.arange(_BATCH)[:, None] < _BATCH // 4) & domain.smooth[None]
     shares = 1e-3 ** random.uniform(share_key, (_BATCH, 1))
     return domain.decode(jnp.where(near, centre + shares * (points - centre), points))
-
-
-def _every_point(domain: Domain) -> Iterator[np.ndarray]:
-    sizes = (domain.high_value - domain.low_value + 1).astype(np.int64)
-    strides = np.cumprod(sizes) // sizes
-    lowest = np.asarray(domain.low_value)
-    return (lowest + number // strides % sizes for number in range(math.prod(sizes.tolist())))
 
 
 def spare_point(
@@ -59,4 +45,4 @@ def spare_point(
             return found
     # Chance can miss the last few. Going through them in order passes only known points, so it ends soon.
     domain = jax.device_get(domain)
-    return next(filter(is_new, _every_point(domain)), None) if count_points(domain) < math.inf else None
+    return next(filter(is_new, every_point(domain)), None) if count_points(domain) < math.inf else None

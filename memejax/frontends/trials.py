@@ -15,9 +15,9 @@ import jax
 import numpy as np
 import pandas as pd
 
-from memejax.core.layout import Layout
 from memejax.core.objective import standardise
 from memejax.core.outcome import Outcome
+from memejax.spaces.layout import Layout
 from memejax.storage.journal import Journal, Trial
 from memejax.storage.spilling import BYTES_ON_DISK, SpillingList
 
@@ -178,7 +178,7 @@ class Trials:
                 f"only {len(trials):,} of this run's {count:,} trials could be kept: they filled the temporary folder, "
                 f"or the limit of {BYTES_ON_DISK / 2**30:g} GiB"
             )
-        table = np.array([trial.values for trial in trials]).reshape(count, len(layout.sorts))
+        table = np.array([trial.values for trial in trials]).reshape(count, layout.size)
         columns: dict[str, Any] = {}
         for name, column in layout.named_columns(table):
             # Pandas would turn None into NaN, and 1 beside 2.5 into 1.0.

@@ -15,6 +15,7 @@ from memejax.frontends.coarseness import fits_float32
 from memejax.frontends.probing import BATCH, Prober
 from memejax.frontends.trials import Caller, has_failed, standing
 from memejax.frontends.workers import Pool
+from memejax.spaces.values import nearest
 from memejax.storage.checkpoint import RunFolder
 from memejax.storage.journal import Trial
 
@@ -70,7 +71,7 @@ def verify_at_best_point(prober: Prober, folder: RunFolder, values: np.ndarray, 
     nudges = rounding * np.random.default_rng(0).choice([-1, 1], (BATCH - 1, len(values)))
     nudges[1] = -nudges[0]
     is_real = prober.domain.smooth
-    outcomes = prober(np.vstack([values, np.where(is_real, prober.inside(values * (1 + nudges)), values)]))
+    outcomes = prober(np.vstack([values, np.where(is_real, nearest(prober.domain, values * (1 + nudges)), values)]))
     found, *nudged = outcomes[:, : len(expected)]
     with np.errstate(invalid="ignore"):
         moved = np.nan_to_num(np.abs(nudged - found), nan=0, posinf=0).max(axis=0)

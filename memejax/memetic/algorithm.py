@@ -118,6 +118,8 @@ class Memetic(Wrapper[MemeticState]):
     def pool(self, task: Task) -> tuple[Meme, ...]:
         """The memes in use on a task."""
         if self.memes is None:
+            if not applicable(task):
+                raise ValueError("no built-in meme applies to this space. Pass memes of your own, or use mj.GA alone")
             return applicable(task)
         # A meme that cannot run is left out, so that one pool serves problems with and without gradients.
         usable = tuple(meme for meme in self.memes if meme.applies(task))
@@ -130,7 +132,7 @@ class Memetic(Wrapper[MemeticState]):
 
     def _selector(self, task: Task) -> Selector:
         # On programs, polishing constants always pays a little, and would crowd out the edits that find new forms.
-        selector = self.selector or Roulette(floor=0.5 if task.domain.structures else 0.0)
+        selector = self.selector or Roulette(floor=0.0 if task.domain.supports_arithmetic else 0.5)
         return selector.for_pool(len(self.pool(task)))
 
     def _seeding(self, task: Task) -> Seeding:

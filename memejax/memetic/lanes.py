@@ -91,7 +91,7 @@ class Group:
 
     def loop(self) -> Loop:
         needs = next(iter(self.memes.values())).needs(self.task)
-        most = _MOST_TICKS_ON_PROGRAMS if self.task.domain.structures else _MOST_TICKS
+        most = _MOST_TICKS if self.task.domain.supports_arithmetic else _MOST_TICKS_ON_PROGRAMS
         ticks = Loop(self._is_busy, (Tick(self._ask, self._tell, needs),), most, yields=True)
         return Loop(lambda lanes: (self._owns(lanes) & lanes.running).any(), (Update(self._enter), ticks))
 

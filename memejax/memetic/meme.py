@@ -40,8 +40,8 @@ class Meme(Struct):
         return False
 
     def applies(self, task: Task) -> bool:
-        """Whether the meme can work on this kind of problem."""
-        return True
+        """Whether the meme can work on this kind of problem. By default, wherever all variables are numbers."""
+        return task.domain.supports_arithmetic
 
     def needs(self, task: Task) -> Needs:
         return "value"

@@ -12,9 +12,10 @@ from memejax.coevolution.cooperative import Cooperative
 from memejax.coevolution.emergence import Emergence
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_one_of, require_size
-from memejax.core.spaces import Bits, Box
 from memejax.evolvers.cmaes import CMAES
 from memejax.evolvers.ga import GA
+from memejax.spaces.box import Box
+from memejax.spaces.choice import Bits
 
 
 class Testbed(NamedTuple):

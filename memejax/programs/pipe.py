@@ -1,7 +1,7 @@
 """Probabilistic incremental program evolution."""
 
 import math
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,7 +9,6 @@ from jax import Array
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
-from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.population import Population
@@ -18,7 +17,7 @@ from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import Stagnation
 from memejax.programs.prototype import Prototype
-from memejax.programs.space import Programs
+from memejax.programs.space import Programs, is_one_program, program_parts
 
 _MOST_ELITIST_STEPS = 256
 _REPORTED_LEVELS = 3
@@ -179,12 +178,7 @@ class PIPE(Algorithm[PIPEState]):
         )
 
 
-def is_one_program(domain: Domain) -> bool:
-    """Whether PIPE can search it."""
-    return len(domain.structures) == 1 and not domain.has_numbers and isinstance(domain.structures[0][1], Programs)
-
-
 def _space_of(task: Task) -> Programs:
     if not is_one_program(task.domain):
         raise ValueError("PIPE searches one mj.Programs, which may have several outputs. mj.GA takes any other space")
-    return cast(Programs, task.domain.structures[0][1])
+    return program_parts(task.domain)[0][1]

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from memejax.core import random
 from memejax.core.checks import is_traced, require_size
 from memejax.core.missing import unmasked
 from memejax.core.pytree import select
-from memejax.core.structure import Structure
 from memejax.programs import interpreter, trees
 from memejax.programs.grammar import EMPTY, Grammar
 from memejax.programs.growth import random_programs
@@ -23,6 +23,8 @@ from memejax.programs.primitives import BUILT_IN, PROTECTED, Primitive
 from memejax.programs.program import Program
 from memejax.programs.symbolic import to_sympy
 from memejax.programs.text import write
+from memejax.spaces.domain import Domain
+from memejax.spaces.space import Space, Values
 
 MOST_NODES = 1024
 # How deep a random first program is at most, and a mutation's new subtree.
@@ -30,7 +32,7 @@ _FIRST_DEPTH, _MUTATION_DEPTH = 6, 3
 
 
 @jax.tree_util.register_static
-class Programs(Grammar, Structure):
+class Programs(Grammar, Space[Program]):
     """Expression trees over some variables and functions. A point is a `Program`.
 
     Args:
@@ -41,7 +43,16 @@ class Programs(Grammar, Structure):
         outputs: A program has a tree for each.
         constants: The range that random constants are drawn from, or None for no random constants.
         protected: Use "pdiv", "rlog" and "psqrt", which are defined everywhere, for "div", "log" and "sqrt".
+
+    Example:
+        >>> import memejax as mj
+        >>> space = mj.Programs(["t"], ["add", "mul"])
+        >>> space.evaluate(space.parse("t * t + 1"), [[2.0], [3.0]]).tolist()
+        [5.0, 10.0]
     """
+
+    # In its constants.
+    differentiable = True
 
     def __init__(
         self,
@@ -91,6 +102,14 @@ class Programs(Grammar, Structure):
         require_size("count", count)
         return random_programs(self, key, count, min(self.max_depth, _FIRST_DEPTH))
 
+    def mutate(self, key: Array, point: Program) -> Program:
+        """Subtree mutation of one program."""
+        return self.unravel(self.vary(key, point.values[None], None, 0.0, 1.0)[0])
+
+    def cross(self, key: Array, point: Program, mate: Program) -> Program:
+        """Subtree crossover of two programs."""
+        return trees.crossover(key, point, mate)
+
     def evaluate(self, programs: Program, X: Any) -> Array:
         """The values of programs on the rows of `X`, which has a column for each variable.
 
@@ -121,21 +140,23 @@ class Programs(Grammar, Structure):
     def width(self) -> int:
         return 2 * self.max_nodes
 
-    def unravel(self, values: Any) -> Program:
+    def unravel(self, values: Values) -> Program:
         return Program.from_values(self, values)
 
-    def ravel(self, point: Any) -> Any:
+    def ravel(self, point: Program | str) -> Values:
         return (self.parse(point) if isinstance(point, str) else self._own(point)).values
 
     @property
-    def cheapest(self) -> Any:
+    def cheapest(self) -> Values:
         symbols = np.where(np.arange(self.max_nodes) < self.outputs, self.first_function - 1, EMPTY)
         return Program(symbols, np.zeros(self.max_nodes, np.float32), self).values
 
     def draw(self, key: Array, count: int) -> Array:
         return self.sample(key, count).values
 
-    def vary(self, key: Array, parents: Array, mates: Array | None, crossover_rate: Any, mutation_rate: Any) -> Array:
+    def vary(
+        self, key: Array, parents: Array, mates: Array | None, crossover_rate: ArrayLike, mutation_rate: ArrayLike
+    ) -> Array:
         """Subtree mutation, which is crossover with a random program; or else subtree crossover, or else a copy."""
         count, (donor_key, chance_key, cut_key) = len(parents), random.split(key, 3)
         programs, chances = self.unravel(parents), random.uniform(chance_key, (2, count))
@@ -147,8 +168,18 @@ class Programs(Grammar, Structure):
             changes, jax.vmap(trees.crossover)(random.split(cut_key, count), programs, donors), programs
         ).values
 
-    def complexity(self, values: Array) -> Array:
+    def complexity(self, values: Values) -> Array:
         return self.unravel(values).size
+
+
+def program_parts(domain: Domain) -> list[tuple[int, Programs]]:
+    """Each `Programs` in a domain, and the coordinate at which it starts."""
+    return [(start, space) for start, space in domain.structures if isinstance(space, Programs)]
+
+
+def is_one_program(domain: Domain) -> bool:
+    """Whether PIPE can search it."""
+    return any(space.width == domain.size for _, space in program_parts(domain))
 
 
 @jax.jit(static_argnums=2)

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from memejax.core.pytree import Struct
-from memejax.core.spaces import Options
 from memejax.programs import BUILT_IN, Primitive, Programs
+from memejax.spaces.choice import Options
 from memejax.storage.digest import digest
 
 

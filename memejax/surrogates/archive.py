@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core.domain import Domain
 from memejax.core.outcome import Score
 from memejax.core.population import Population
 from memejax.core.pytree import Struct, rows, take
 from memejax.core.task import Task
+from memejax.spaces.domain import Domain
 
 _LEAST_ASKED = 128
 

@@ -20,7 +20,7 @@ from memejax.core.task import Task
 from memejax.evolvers.cmaes import CMAES
 from memejax.surrogates.archive import Archive
 from memejax.surrogates.attempt import MOST_GENERATIONS, Attempt
-from memejax.surrogates.chart import MOST_CORRELATED, Chart, snapped
+from memejax.surrogates.chart import MOST_CORRELATED, Chart
 from memejax.surrogates.ensemble import Ensemble
 from memejax.surrogates.forecast import Forecast
 from memejax.surrogates.model import Surrogate
@@ -197,7 +197,7 @@ class SurrogateAssisted(Algorithm[AssistedState]):
             )
             champion = known.only(self._eligible(state) & state.archive.complete).best()
         score = forecast.score(
-            task, self.ensemble, snapped(task.domain, jnp.concatenate([held.points, champion.points[None]]))
+            task, self.ensemble, task.domain.snap(jnp.concatenate([held.points, champion.points[None]]))
         )
         inner = algorithm.rescore(modelled, state.inner, select(held.score.failed, held.score, take(score, slice(-1))))
         # The champion competes at its predicted score, like the rest, so that one lucky value cannot hold the search.
@@ -215,7 +215,7 @@ class SurrogateAssisted(Algorithm[AssistedState]):
 
     def _answer(self, task: Task, state: AssistedState, request: Request) -> tuple[AssistedState, Reply]:
         algorithm, modelled = self._inner(task)
-        points, live = snapped(task.domain, request.points), request.mask
+        points, live = task.domain.snap(request.points), request.mask
         found = Population(points, state.forecast.score(task, self.ensemble, points)).only(live)
         pool = concatenate(state.pool, found)
         pool = take(pool, pool.score.order()[: len(state.pool.points)])
@@ -256,9 +256,9 @@ class SurrogateAssisted(Algorithm[AssistedState]):
             take(attempt.design, places % len(attempt.design)), jax.tree.map(jnp.zeros_like, task.unheard(count))
         )
         tiers = [repeat(leap, 1), design.only(~attempt.begun & (places < len(attempt.design)))]
-        if domain.has_discrete:
+        if not domain.is_continuous:
             # Neighbouring options need not be alike, so no model can rule out one that has not been tried.
-            points = snapped(domain, ventures(task, champion.points, venture_key, _VENTURES))
+            points = domain.snap(ventures(task, champion.points, venture_key, _VENTURES))
             wanted = attempt.begun & (attempt.idle > 0) & (random.uniform(far_key) < _VENTURE_SHARE)
             tiers.append(
                 Population(points, forecast.score(task, self.ensemble, points)).only(repeat(wanted, _VENTURES))
@@ -270,7 +270,7 @@ class SurrogateAssisted(Algorithm[AssistedState]):
         )
         spare = jnp.concatenate([near, domain.sample(far_key, count + 7)])
         tiers += [state.pool, Population(spare, task.unheard(len(spare)))]
-        tiers = [tier.replace(points=snapped(domain, tier.points)) for tier in tiers]
+        tiers = [tier.replace(points=domain.snap(tier.points)) for tier in tiers]
         points, places = choose(task, forecast, state.archive, tiers, _BOLDNESS * attempt.begun, count)
         region = attempt.region.after_requests(count, due, leap.only((places == 0).any()))
         attempt = attempt.replace(designed=attempt.designed + count * ~attempt.begun, region=region)
@@ -279,7 +279,7 @@ class SurrogateAssisted(Algorithm[AssistedState]):
     def observe(
         self, task: Task, state: AssistedState, points: Array, reply: Reply, slots: Array | None = None
     ) -> AssistedState:
-        results, heard, old = Population(snapped(task.domain, points), reply.score), reply.heard, state.attempt
+        results, heard, old = Population(task.domain.snap(points), reply.score), reply.heard, state.attempt
         unknown = jnp.full((len(points), task.constraints), jnp.nan)
         outputs = jnp.hstack([reply.score.value[:, None], unknown if reply.constraints is None else reply.constraints])
         counted = heard & ~reply.score.failed & jnp.isfinite(outputs).all(axis=1) & old.begun
@@ -289,7 +289,7 @@ class SurrogateAssisted(Algorithm[AssistedState]):
             lambda: state.forecast,
         )
         attempt = old.after_results(task, results, heard, jnp.exp(forecast.log_error.max()), self.pace)
-        if task.domain.has_discrete and not task.noisy:
+        if not task.domain.is_continuous and not task.noisy:
             # The inner search begins again at a champion that is far from where it was looking.
             distance = jnp.linalg.norm(state.chart.inputs(task, attempt.champion.points[None])[0])
             attempt = attempt.replace(begun=old.begun & ~((attempt.idle < old.idle) & (distance > _FAR)))

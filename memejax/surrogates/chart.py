@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from memejax.core.domain import Domain
 from memejax.core.pytree import Struct
 from memejax.core.task import Task
 from memejax.evolvers.covariance import Covariance
@@ -16,21 +15,9 @@ _FARTHEST = 1e3
 _FIRST_WIDTH = 0.25
 
 
-def snapped(domain: Domain, points: Array) -> Array:
-    """Points with their discrete variables in the middle of their cells."""
-    if not domain.has_discrete:
-        return points
-    return jnp.where(domain.discrete[None], domain.encode(domain.decode(points)), points)
-
-
 def _choices(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """The variable and the option of each indicator that stands in for a `Choice`."""
-    parts = () if task.layout is None else task.layout.parts
-    starts = np.cumsum([0, *(part.size for part in parts)])
-    counts = [0 if part.options is None else len(part.options.items) for part in parts]
-    pairs = [(start, k) for start, n in zip(starts, counts, strict=False) if 2 < n <= _MOST_OPTIONS for k in range(n)]
-    variables, options = np.array(pairs, int).reshape(-1, 2).T
-    return variables, options
+    return (np.empty(0, int), np.empty(0, int)) if task.layout is None else task.layout.indicators(_MOST_OPTIONS)
 
 
 def feature_count(task: Task) -> int:
@@ -64,7 +51,7 @@ class Chart(Struct):
         size = jnp.where(live[:, None], steps**2, 0).sum() / jnp.maximum(count * ordered(task).sum(), 1)
         widths = new.widths * jnp.clip(size, 0.1, 10) ** (jnp.minimum(count / 40, 0.5) / 2)
         limits = jnp.finfo(widths.dtype)
-        least = jnp.where(domain.discrete & ~domain.log, 0.3 / domain.unit, limits.eps * (abs(centre) + limits.eps))
+        least = jnp.maximum(0.3 * domain.cells, limits.eps * (abs(centre) + limits.eps))
         return Chart(centre, new.replace(widths=jnp.clip(widths, least, limits.max**0.25)))
 
     def inputs(self, task: Task, points: Array) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from memejax.core.pytree import concatenate, repeat, take
 from memejax.core.task import Task
 from memejax.memetic.selectors.lookup import nearest
 from memejax.surrogates.archive import Archive, fingerprints
-from memejax.surrogates.chart import Chart, snapped
+from memejax.surrogates.chart import Chart
 from memejax.surrogates.ensemble import Ensemble
 from memejax.surrogates.forecast import Forecast
 
@@ -35,16 +35,14 @@ def mutants(task: Task, chart: Chart, point: Array, radius: Any, key: Array, cou
     domain, (step_key, length_key, redraw_key, value_key) = task.domain, random.split(key, 4)
     lengths = radius * 0.03 ** random.uniform(length_key, (count, 1)) / domain.size**0.5
     points = chart.moved(task, point, lengths * random.normal(step_key, (count, domain.size)))
-    if domain.has_discrete:
-        redraw = domain.discrete[None] & (random.uniform(redraw_key, points.shape) * (1 + domain.discrete.sum()) < 1)
-        points = jnp.where(redraw, domain.sample(value_key, count), points)
-    return snapped(domain, domain.clip(points))
+    points = domain.redraw_steps(redraw_key, value_key, points, 1 / (1 + (domain.free & ~domain.smooth).sum()))
+    return domain.snap(domain.clip(points))
 
 
 def ventures(task: Task, point: Array, key: Array, count: int) -> Array:
     """Copies of a point with one variable drawn anew, most often a discrete one."""
     domain, (variable_key, value_key) = task.domain, random.split(key)
-    variables = random.roulette(variable_key, domain.free * (1.0 + 3 * domain.discrete), (count, 1))
+    variables = random.roulette(variable_key, domain.free * (1.0 + 3 * ~domain.smooth), (count, 1))
     return jnp.where(jnp.arange(domain.size)[None] == variables, domain.sample(value_key, count), point[None])
 
 
@@ -73,7 +71,7 @@ def predicted_optimum(
     task: Task, ensemble: Ensemble, forecast: Forecast, start: Array, radius: Array, key: Array
 ) -> Population:
     """The best predicted point about `radius` from `start`, by Newton steps and mutations."""
-    smooth = task.domain.has_real and task.domain.size <= _MOST_FOR_NEWTON
+    smooth = task.domain.has_smooth and task.domain.size <= _MOST_FOR_NEWTON
 
     def improve(best: Population, key: Array) -> tuple[Population, None]:
         points = [best.points[None], mutants(task, forecast.chart, best.points, radius / _ROUNDS, key, _MUTANTS)]

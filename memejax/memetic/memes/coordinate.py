@@ -88,7 +88,7 @@ class Coordinate(Meme):
         require_range("patience", self.patience, 1, 2**24)
 
     def applies(self, task: Task) -> bool:
-        return task.domain.has_real
+        return task.domain.has_smooth
 
     def window(self, task: Task) -> int:
         return 10 * task.domain.size + 10

@@ -70,7 +70,7 @@ class Descent(Meme):
         return True
 
     def applies(self, task: Task) -> bool:
-        return task.gradients and task.domain.has_real
+        return task.gradients and task.domain.has_smooth
 
     def needs(self, task: Task) -> Needs:
         return "gradient"

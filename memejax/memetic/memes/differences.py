@@ -5,13 +5,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, select, static, take
 from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.moves import epsilon, finite, inward, unknown
+from memejax.spaces.domain import Domain
 
 # A difference step suits a variable when its second difference is this many times the rounding error.
 _SIGNAL = 1e3

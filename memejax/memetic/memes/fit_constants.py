@@ -7,11 +7,8 @@ import numpy as np
 from jax import Array
 
 from memejax.core.checks import require_range, require_size
-from memejax.core.domain import build_domain
-from memejax.core.layout import lay_out
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, columns, static, take
-from memejax.core.spaces import Box
 from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.bfgs import BFGS
@@ -19,6 +16,9 @@ from memejax.memetic.memes.levenberg_marquardt import LevenbergMarquardt
 from memejax.memetic.memes.on_programs import ProgramMeme, Stall
 from memejax.memetic.memes.quasi_newton import QuasiNewton
 from memejax.programs.grammar import CONSTANT
+from memejax.spaces.box import Box
+from memejax.spaces.domain import build_domain
+from memejax.spaces.layout import lay_out
 
 
 class FitConstantsState(Struct):

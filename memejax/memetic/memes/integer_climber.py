@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select
 from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.moves import alone, next_in, one_hot, unknown
+from memejax.spaces.domain import Domain
 
 
 class IntegerClimberState(Struct):

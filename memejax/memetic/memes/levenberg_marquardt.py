@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, select
@@ -12,6 +11,7 @@ from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.delegating import Delegating
 from memejax.memetic.memes.differences import FiniteDifferences
 from memejax.memetic.memes.moves import alone, epsilon, finite, pinned, unknown
+from memejax.spaces.domain import Domain
 
 _DAMPING_ITERATIONS = 8
 _MOST_SOLVES = 4
@@ -164,7 +164,7 @@ class LevenbergMarquardt(Delegating):
     """
 
     def applies(self, task: Task) -> bool:
-        return task.residuals > 0 and task.domain.has_real
+        return task.residuals > 0 and task.domain.has_smooth
 
     def delegate(self, task: Task) -> Meme:
         return GaussNewton() if task.jacobians else FiniteDifferences(GaussNewton(), self.batch)

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core.domain import Domain
 from memejax.core.outcome import worst
+from memejax.spaces.domain import Domain
 
 
 def epsilon() -> float:

@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select, take
 from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.moves import alone, epsilon, inward, next_in, one_hot, resolution, unknown
+from memejax.spaces.domain import Domain
 
 # What the trial is: a vertex whose value is not known, or a candidate to replace the worst one.
 _VERTEX, _REFLECTION, _EXPANSION, _OUTSIDE, _INSIDE = range(5)
@@ -50,7 +50,7 @@ class NelderMead(Meme):
     """
 
     def applies(self, task: Task) -> bool:
-        return task.domain.has_real
+        return task.domain.has_smooth
 
     def window(self, task: Task) -> int:
         return 10 * task.domain.size + 10

@@ -13,6 +13,7 @@ from memejax.evolvers.stagnation import clearly_beats
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes.moves import unknown
 from memejax.programs import Program, Programs
+from memejax.programs.space import program_parts
 
 
 class Stall(Struct):
@@ -30,11 +31,6 @@ class Stall(Struct):
         return select(gained, Stall(values.min(), jnp.int32(0)), Stall(self.record, self.age + len(values)))
 
 
-def program_parts(task: Task) -> list[tuple[int, Programs]]:
-    """Each `Programs` in the space, and the coordinate at which it starts."""
-    return [(start, structure) for start, structure in task.domain.structures if isinstance(structure, Programs)]
-
-
 class ProgramMeme(Meme):
     """Base of memes that work on one program: number `part` of those in the space, in the order of their keys."""
 
@@ -44,13 +40,13 @@ class ProgramMeme(Meme):
         require_size("part", self.part, 0)
 
     def applies(self, task: Task) -> bool:
-        return self.part < len(program_parts(task))
+        return self.part < len(program_parts(task.domain))
 
     def space(self, task: Task) -> Programs:
-        return program_parts(task)[self.part][1]
+        return program_parts(task.domain)[self.part][1]
 
     def columns(self, task: Task) -> slice:
-        start, space = program_parts(task)[self.part]
+        start, space = program_parts(task.domain)[self.part]
         return slice(start, start + space.width)
 
     def program(self, task: Task, points: Array) -> Program:

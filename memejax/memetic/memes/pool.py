@@ -11,11 +11,11 @@ from memejax.memetic.memes.integer_climber import IntegerClimber
 from memejax.memetic.memes.lbfgs import LBFGS
 from memejax.memetic.memes.levenberg_marquardt import LevenbergMarquardt
 from memejax.memetic.memes.nelder_mead import NelderMead
-from memejax.memetic.memes.on_programs import program_parts
 from memejax.memetic.memes.quasi_newton import QuasiNewton
 from memejax.memetic.memes.simplify import Simplify
 from memejax.memetic.memes.solis_wets import SolisWets
 from memejax.memetic.memes.tree_edits import TreeEdits
+from memejax.programs.space import program_parts
 
 # Above these dimensions a dense matrix costs more time than it saves evaluations.
 _MOST_FOR_BFGS = 32
@@ -31,7 +31,7 @@ def descent_for(task: Task) -> Meme:
 
 
 def applicable(task: Task) -> tuple[Meme, ...]:
-    """Every meme that applies to the task and is affordable at its size. There is always one."""
+    """Every meme that applies to the task and is affordable at its size."""
     size = task.domain.size
     memes = [
         *([LevenbergMarquardt()] if size <= MOST_FOR_JACOBIAN else []),
@@ -42,6 +42,10 @@ def applicable(task: Task) -> tuple[Meme, ...]:
         SolisWets(),
         BitClimber(),
         IntegerClimber(),
-        *(kind(part=part) for part in range(len(program_parts(task))) for kind in (TreeEdits, FitConstants, Simplify)),
+        *(
+            kind(part=part)
+            for part in range(len(program_parts(task.domain)))
+            for kind in (TreeEdits, FitConstants, Simplify)
+        ),
     ]
     return tuple(meme for meme in memes if meme.applies(task))

@@ -23,7 +23,7 @@ class QuasiNewton(Delegating):
     """
 
     def applies(self, task: Task) -> bool:
-        return task.domain.has_real
+        return task.domain.has_smooth
 
     def delegate(self, task: Task) -> Meme:
         return FiniteDifferences(BFGS(_BOLDNESS) if task.domain.size <= _MOST_DENSE else LBFGS(), self.batch)

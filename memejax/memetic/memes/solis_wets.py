@@ -7,12 +7,12 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.checks import require_range
-from memejax.core.domain import Domain
 from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select
 from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.moves import alone, resolution, unknown
+from memejax.spaces.domain import Domain
 
 _MOST_MISSES = 100
 
@@ -54,7 +54,7 @@ class SolisWets(Meme):
         require_range("decay", self.decay, 0.01, 0.99)
 
     def applies(self, task: Task) -> bool:
-        return task.domain.has_real
+        return task.domain.has_smooth
 
     def window(self, task: Task) -> int:
         return 4 * task.domain.size + 30

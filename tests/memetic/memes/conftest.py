@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import memejax as mj
-from memejax.core.domain import build_domain
-from memejax.core.layout import lay_out
 from memejax.core.outcome import worst
-from memejax.core.spaces import as_space
+from memejax.spaces.choice import as_space
+from memejax.spaces.domain import build_domain
+from memejax.spaces.layout import lay_out
 
 
 def complex_step(fun, x):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from memejax.core.checks import is_traced
-from memejax.core.layout import STRUCTURED, Columns, Layout
 from memejax.core.precision import PrecisionError
+from memejax.spaces.layout import STRUCTURED, Columns, Layout
 
 # Where a wider precision exists, a range must span at least this many floats.
 _LEAST_FLOATS = 1000

@@ -5,25 +5,30 @@ subtracted, which keeps the full precision of an optimum near zero in a wide box
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from memejax.core import random
-from memejax.core.bounds import require_bounds_held, whole_limit
 from memejax.core.checks import is_traced
-from memejax.core.layout import Columns, Layout
 from memejax.core.pytree import Struct, columns, static
-from memejax.core.structure import Structure
+from memejax.spaces.bounds import require_bounds_held, whole_limit
+from memejax.spaces.branches import Condition
+from memejax.spaces.layout import INTEGER, REAL, UNORDERED, Columns, Layout
+from memejax.spaces.space import Space, Values
 
 # Where an infinite range ends, in coordinates. Squares and sums of such numbers stay finite in float32.
 _FAR = {np.dtype("float32"): 1e15, np.dtype("float64"): 1e100}
 
 
 class Domain(Struct):
-    """A box of coordinates, one for each variable. A point is a float vector in [`lower`, `upper`].
+    """A space as algorithms search it. A point is a vector of `size` coordinates in [`lower`, `upper`].
+
+    Ask it what it can do, with `has_smooth`, `is_continuous` and `supports_arithmetic`, or vary points with `sample`,
+    `mutate` and `cross`, which work on any space. The fields that name kinds of variables are for the spaces' own use.
 
     Attributes:
         lower: The lowest coordinates. A fixed variable has `lower == upper`.
@@ -33,8 +38,9 @@ class Domain(Struct):
         discrete: Which variables are integers, bits or choices. Their coordinates are rounded into values.
         unordered: Which of those are bits or choices.
         has_real: Whether any variable is real; `has_integer` (ordered) and `has_unordered` likewise.
-        structures: Each part of the space that is not numbers, such as programs, and the coordinate at which it
-            starts. Its coordinates are its values. They count as neither real nor `free`.
+        structures: Each `Space` that is not numbers, such as programs, and the coordinate at which it starts. Its
+            coordinates are its values. They count as neither real nor `free`.
+        conditions: Which variables count only under one option of a conditional `Choice`.
     """
 
     lower: Array
@@ -51,7 +57,8 @@ class Domain(Struct):
     has_integer: bool = static()
     has_unordered: bool = static()
     has_log: bool = static()
-    structures: tuple[tuple[int, Structure], ...] = static()
+    structures: tuple[tuple[int, Space], ...] = static()
+    conditions: tuple[Condition, ...] = static(default=())
 
     @property
     def size(self) -> int:
@@ -71,8 +78,43 @@ class Domain(Struct):
     def has_numbers(self) -> bool:
         return self.has_real or self.has_discrete
 
+    @property
+    def has_smooth(self) -> bool:
+        """Whether any variable can move by as little as one likes. `smooth` says which."""
+        return self.has_real
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether all of them can."""
+        return not self.has_discrete and not self.structures
+
+    @property
+    def supports_arithmetic(self) -> bool:
+        """Whether sums and multiples of points stand for points, as they do with numbers but not with programs."""
+        return not self.structures
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether a gradient could be of use."""
+        return self.has_real or any(each.differentiable for _, each in self.structures)
+
+    @property
+    def indivisible(self) -> list[range]:
+        """The runs of coordinates that mean something only together."""
+        return [range(start, start + each.width) for start, each in self.structures]
+
+    @property
+    def cells(self) -> ArrayLike:
+        """How far apart each variable's neighbouring values are, where that is the same everywhere; else 0."""
+        return jnp.where(self.discrete & ~self.log, 1 / self.unit, 0) if self.has_discrete else 0.0
+
+    def cells_at(self, point: Callable[[], Array]) -> ArrayLike:
+        """The same near a point, which is worked out only if the spacing depends on it."""
+        if not (self.has_discrete and self.has_log):
+            return self.cells
+        return jnp.where(self.discrete, 1 / self.unit / jnp.where(self.log, self.decode(point()), 1), 0)
+
     def require_arithmetic(self, user: str) -> None:
-        """Raise unless sums and multiples of points stand for points, as they do with numbers but not with programs."""
         if self.structures:
             raise ValueError(
                 f"{user} searches only numbers, and not {type(self.structures[0][1]).__name__}. Use mj.GA or "
@@ -88,10 +130,19 @@ class Domain(Struct):
         """Which variables are real and free."""
         return self.free & ~self.discrete
 
-    def subset(self, indices: Any, **traits: Any) -> "Domain":
-        """Some of the variables, with these static fields. An index past the end stands for a fixed variable."""
+    def traits(self, layout: Layout | None, group: np.ndarray) -> "Traits":
+        """Those of some variables. Without the layout, they may be of any kind that the whole has."""
+        structures = tuple((int(group.searchsorted(start)), each) for start, each in self.structures if start in group)
+        if layout is None:
+            return Traits(self.has_real, self.has_integer, self.has_unordered, structures)
+        sorts = layout.sorts[group]
+        return Traits(REAL in sorts, INTEGER in sorts, UNORDERED in sorts, structures)
+
+    def subset(self, indices: Values, traits: "Traits") -> "Domain":
+        """Some of the variables. An index past the end stands for a fixed variable."""
         vectors = {name: columns(jnp.asarray(vector), indices) for name, vector in _vectors(self).items()}
-        return self.replace(**vectors | {"unit": jnp.where(indices < self.size, vectors["unit"], 1)} | traits)
+        vectors["unit"] = jnp.where(indices < self.size, vectors["unit"], 1)
+        return self.replace(**vectors, **traits._asdict(), conditions=())
 
     def clip(self, points: Array) -> Array:
         return jnp.clip(points, _like(self.lower, points), _like(self.upper, points))
@@ -106,7 +157,7 @@ class Domain(Struct):
         """The flat values of `count` sampled points, from the two words of a key."""
         return self.decode(self.sample(random.from_words(words), count))
 
-    def _with_structures(self, points: Array, key: Array, make: Callable[[Structure, Array, slice], Array]) -> Array:
+    def _with_structures(self, points: Array, key: Array, make: Callable[[Space, Array, slice], Array]) -> Array:
         for index, (start, structure) in enumerate(self.structures):
             columns = slice(start, start + structure.width)
             own = make(structure, random.split(key, 8 + len(self.structures))[8 + index], columns)
@@ -119,16 +170,49 @@ class Domain(Struct):
         children: Array,
         parents: Array,
         mates: Array | None = None,
-        crossover_rate: Any = 1.0,
-        mutation_rate: Any = 1.0,
+        crossover_rate: ArrayLike = 1.0,
+        mutation_rate: ArrayLike = 1.0,
     ) -> Array:
         """Rows of children whose numbers are made, completed with variations of their parents' structures."""
 
-        def make(structure: Structure, key: Array, columns: slice) -> Array:
+        def make(structure: Space, key: Array, columns: slice) -> Array:
             others = None if mates is None else mates[:, columns]
             return structure.vary(key, parents[:, columns], others, crossover_rate, mutation_rate)
 
         return self._with_structures(children, key, make)
+
+    def mutate(self, key: Array, points: Array, width: ArrayLike) -> Array:
+        """A random neighbour of each row, in any space. `width` is a number's usual step, as a share of its range."""
+        jump_key, home_key = random.split(key)
+        moved = points + width * random.normal(jump_key, points.shape)
+        # A narrow Gaussian would never change a rounded variable, so those are redrawn at a matching rate.
+        moved = self.redraw_steps(random.split(home_key)[0], home_key, moved, jnp.clip(width, 1 / self.size, 0.5))
+        return self.vary_structures(jump_key, self.reflect(moved), points)
+
+    def cross(self, key: Array, points: Array, mates: Array) -> Array:
+        """A child of each row and its mate, in any space. Each number comes from either of them."""
+        children = jnp.where(random.uniform(key, points.shape) < 0.5, points, mates)
+        return self.vary_structures(key, children, points, mates, mutation_rate=0.0)
+
+    def reflect(self, points: Array) -> Array:
+        """Points inside the bounds. Clipping would pile them up there."""
+        return self.clip(2 * self.clip(points) - points)
+
+    def redraw_steps(self, chance_key: Array, value_key: Array, points: Array, rate: ArrayLike) -> Array:
+        """Rows in which each variable that moves only in steps is drawn anew with the chance `rate`."""
+        if not self.has_discrete:
+            return points
+        redrawn = self.discrete[None] & (random.uniform(chance_key, points.shape) < rate)
+        return jnp.where(redrawn, self.sample(value_key, len(points)), points)
+
+    def snap(self, points: Array) -> Array:
+        """Rows of points such that two with the same values have the same coordinates too."""
+        if not self.has_discrete:
+            return points
+        conditional = np.zeros(self.size, bool)
+        for start, stop, _, _ in self.conditions:
+            conditional[start:stop] = True
+        return jnp.where((self.discrete | conditional)[None], self.encode(self.decode(points)), points)
 
     def idled(self, values: Array, live: Array) -> Array:
         """Rows of values whose structures, where they are not live, are replaced by ones that cost little."""
@@ -140,10 +224,12 @@ class Domain(Struct):
     def complexity(self, points: Any) -> Any:
         """What breaks a tie in score, lowest first: the size of the structures, or None where there are none."""
         sizes = [each.complexity(points[..., start : start + each.width]) for start, each in self.structures]
+        sizes = [size for size in sizes if size is not None]
         return sum(sizes) if sizes else None
 
     def is_simpler(self, points: Array, others: Array) -> Array | None:
-        return self.complexity(points) < self.complexity(others) if self.structures else None
+        own = self.complexity(points)
+        return None if own is None else own < self.complexity(others)
 
     def decode(self, points: Array) -> Array:
         """The flat values of points. They are always inside the user's bounds, and reach them exactly."""
@@ -157,7 +243,23 @@ class Domain(Struct):
             values = jnp.where(own.discrete, jnp.round(values), values)
         # Written so that a NaN coordinate becomes a bound too.
         values = jnp.where((points > own.lower) & (values > own.low_value), values, own.low_value)
-        return jnp.where((points >= own.upper) | (values > own.high_value), own.high_value, values)
+        values = jnp.where((points >= own.upper) | (values > own.high_value), own.high_value, values)
+        return jnp.asarray(self.at_rest(values))
+
+    def at_rest(self, values: Values) -> Values:
+        """Flat values whose unchosen branches hold fixed values, so that equal points are equal rows."""
+        if not self.conditions:
+            return values
+        xp: Any = np if isinstance(values, np.ndarray) else jnp
+        places = np.arange(self.size)
+        resting = xp.clip(0, self.low_value, self.high_value)
+        for start, each in self.structures:
+            resting = xp.concatenate([resting[:start], each.cheapest, resting[start + each.width :]])
+        for start, stop, selector, option in self.conditions:
+            inside = xp.broadcast_to((start <= places) & (places < stop), values.shape)
+            unchosen = inside & (values[..., selector, None] != option)
+            values = xp.where(unchosen, xp.broadcast_to(resting, values.shape), values)
+        return values
 
     def encode(self, values: Array) -> Array:
         """The coordinates of flat values, clipped to the bounds."""
@@ -170,11 +272,24 @@ class Domain(Struct):
     def pull_back(self, values: Array, derivative: Array) -> Array:
         """A derivative in one point's values as one in its coordinates. It is 0 where they cannot move smoothly."""
         slope = jnp.where(self.log, values * self.unit, self.unit) if self.has_log else self.unit
-        moves = self.smooth | _structured(self.structures, self.size)
+        moves = self.smooth | _structured(tuple(own for own in self.structures if own[1].differentiable), self.size)
         return jnp.where(_like(moves, derivative), derivative * _like(slope, derivative), 0)
 
 
-def _structured(structures: tuple[tuple[int, Structure], ...], size: int) -> np.ndarray:
+class Traits(NamedTuple):
+    """What shapes the code for some variables. Groups with equal traits and sizes can share it."""
+
+    has_real: bool
+    has_integer: bool
+    has_unordered: bool
+    structures: tuple[tuple[int, Space], ...]
+
+    @property
+    def can_be_padded(self) -> bool:
+        return not self.structures
+
+
+def _structured(structures: tuple[tuple[int, Space], ...], size: int) -> np.ndarray:
     mask = np.zeros(size, bool)
     for start, structure in structures:
         mask[start : start + structure.width] = True
@@ -234,6 +349,7 @@ def build_domain(layout: Layout, known: Columns, start: Any) -> tuple[Domain, An
         has_unordered=bool(unordered.any()),
         has_log=bool(log.any()),
         structures=layout.structures,
+        conditions=layout.conditions,
     )
     return domain, None if start is None else anchor.astype(dtype)
 
