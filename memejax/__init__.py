@@ -12,12 +12,12 @@ from memejax.composites.restarts import Restarts
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
 from memejax.core.ask_tell import ask, evaluate, tell
-from memejax.core.driver import Info, State, init, run, step
+from memejax.core.driver import Info, State, export, init, run, step
 from memejax.core.outcome import Outcome, Score
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population
 from memejax.core.problem import Problem
-from memejax.core.pytree import Struct, static
+from memejax.core.pytree import Struct, learned, select, static
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.axis_search import AxisSearch
@@ -84,7 +84,9 @@ __all__ = [
     "Task",
     "ask",
     "evaluate",
+    "export",
     "init",
+    "learned",
     "load",
     "maximize",
     "memes",
@@ -94,6 +96,7 @@ __all__ = [
     "random",
     "run",
     "save",
+    "select",
     "selectors",
     "static",
     "step",

@@ -12,7 +12,7 @@ from memejax.core.algorithm import Algorithm
 from memejax.core.outcome import worst
 from memejax.core.plan import Needs, Plan, Reply, Request, Tick
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, repeat, select, static, take
+from memejax.core.pytree import Struct, learned, repeat, select, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 
@@ -23,11 +23,11 @@ OPEN, LONE = -1, -2
 class DiscoveryState(Struct):
     """`labels` holds each variable's group, named after a member. `group` is the one that is being grown."""
 
-    population: Population
-    labels: Array
-    group: Array
-    spent: Array
-    own: Any
+    population: Population = learned("population")
+    labels: Array = learned("labels")
+    group: Array = learned("group")
+    spent: Array = learned("spent")
+    own: Any = learned("own")
 
 
 class Discovery(Algorithm[DiscoveryState]):
@@ -47,7 +47,7 @@ class Discovery(Algorithm[DiscoveryState]):
 
     def plan(self, task: Task) -> Plan:
         def tell(state: DiscoveryState, request: Request, reply: Reply, key: Array) -> DiscoveryState:
-            return self.tell(task, state, request, reply, key).replace(spent=state.spent + reply.heard.sum())
+            return self.tell(task, state, request, reply, key).replace(spent=state.spent + reply.cost.sum())
 
         return (Tick(lambda state, key: self.ask(task, state, key), tell, self.needs),)
 
@@ -86,10 +86,10 @@ class Halving(Struct):
         corners: The scores at the lower corner, and there with the group raised; as [2, measures].
     """
 
-    spans: Array
-    depth: Array
-    found: Array
-    corners: Array
+    spans: Array = learned("spans")
+    depth: Array = learned("depth")
+    found: Array = learned("found")
+    corners: Array = learned("corners")
 
 
 class RDG3(Discovery):
@@ -141,10 +141,10 @@ class RDG3(Discovery):
 class Probing(Struct):
     """A random point with its gradient, another value for each variable, and which are `linked` to any other."""
 
-    base: Array
-    gradient: Array
-    other: Array
-    linked: Array
+    base: Array = learned("base")
+    gradient: Array = learned("gradient")
+    other: Array = learned("other")
+    linked: Array = learned("linked")
 
 
 class GradientGrouping(Discovery):

@@ -15,7 +15,7 @@ from memejax.core import random
 from memejax.core.outcome import worst
 from memejax.core.plan import Batch, Loop, Plan, Reply, Request, Tick, Update, batched, focus
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, columns, repeat, select, static, take, with_entry
+from memejax.core.pytree import Struct, columns, learned, repeat, select, static, take, with_entry
 from memejax.core.task import Task
 
 # A step ends with its round, or with the generation that reaches this many evaluations, so that the host is not kept
@@ -44,13 +44,13 @@ class EcosystemState(Struct):
         in_turn: The current species has begun its turn. `spent` counts the evaluations of turns in this step.
     """
 
-    context: Population
+    context: Population = learned("context")
     unmeasured: Array
-    species: tuple[Species, ...]
+    species: tuple[Species, ...] = learned("species")
     workers: tuple[Any, ...]
-    rota: Rota
-    rounds: Array
-    census: Census | None
+    rota: Rota = learned("scheduler")
+    rounds: Array = learned("rounds")
+    census: Census | None = learned("census")
     in_turn: Array
     spent: Array
 

@@ -10,7 +10,7 @@ from jax import Array
 from memejax.coevolution.groups import variables_of
 from memejax.core.checks import require_range, require_size
 from memejax.core.outcome import Score
-from memejax.core.pytree import Struct, concatenate, repeat, static, take
+from memejax.core.pytree import Struct, concatenate, learned, repeat, static, take
 from memejax.core.task import Task
 from memejax.spaces.layout import UNORDERED
 
@@ -23,10 +23,10 @@ class Census(Struct):
         culling: The ecosystem has stagnated, and its weakest species is to be judged. A `birth` follows that.
     """
 
-    recent: Score
-    rounds: Array
-    culling: Array
-    birth: Array
+    recent: Score = learned("recent")
+    rounds: Array = learned("rounds")
+    culling: Array = learned("culling")
+    birth: Array = learned("birth")
 
 
 class Emergence(Struct):

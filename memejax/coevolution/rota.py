@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.outcome import Score, worst
-from memejax.core.pytree import Struct
+from memejax.core.pytree import Struct, learned
 
 
 class Rota(Struct):
@@ -19,11 +19,11 @@ class Rota(Struct):
         turns: How many have been taken in this round, which has one for each living species.
     """
 
-    current: Array
-    in_order: Array
-    gains: Array
-    credit: Array
-    turns: Array
+    current: Array = learned("current")
+    in_order: Array = learned("in_order")
+    gains: Array = learned("gains")
+    credit: Array = learned("credit")
+    turns: Array = learned("turns")
 
     @classmethod
     def start(cls, species: int) -> "Rota":

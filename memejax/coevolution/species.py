@@ -11,7 +11,7 @@ from memejax.core.algorithm import Algorithm, init_state, inject
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Loop, Plan, Reply, Request, Tick, Update, depending_on, focus
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, columns, concatenate, repeat, rows, select, take
+from memejax.core.pytree import Struct, columns, concatenate, learned, repeat, rows, select, take
 from memejax.core.task import Task
 
 _MOST_GENERATIONS = 2**20
@@ -25,9 +25,9 @@ class Species(Struct):
         seen: Its own part of the best collaboration, and that collaboration's score, when its last turn ended.
     """
 
-    indices: Array
-    inner: Any
-    seen: Population
+    indices: Array = learned("indices", "variables")
+    inner: Any = learned("inner")
+    seen: Population = learned("seen")
 
     @classmethod
     def born(cls, algorithm: Algorithm, task: Task, indices: Array, context: Array, key: Array) -> "Species":
@@ -105,7 +105,7 @@ class Turn(NamedTuple):
                 context = context.or_better(
                     self.whole.domain, Population(request.points, reply.score).best(self.whole.domain)
                 )
-            worker = worker.replace(context=context, spent=worker.spent + reply.heard.sum(dtype=jnp.int32))
+            worker = worker.replace(context=context, spent=worker.spent + reply.cost.sum(dtype=jnp.int32))
             if worker.stranger is not None:
                 with_best, with_random = take(reply, slice(count)), take(reply, slice(count, None))
                 reply = select(with_random.score.beats(with_best.score), with_random, with_best)

@@ -14,15 +14,15 @@ from memejax.core.checks import require_instance, require_one_of, require_range,
 from memejax.core.mesh import dealt_out
 from memejax.core.outcome import Score
 from memejax.core.plan import Batch, Loop, Plan, Reply, Update, batched, focus_on
-from memejax.core.pytree import Struct, rows, static, take
+from memejax.core.pytree import Struct, learned, rows, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.de import DE
 
 
 class IslandsState(Struct):
-    batch: Batch
-    since_migration: Array
+    batch: Batch = learned("")
+    since_migration: Array = learned("since_migration")
 
 
 class Islands(Algorithm[IslandsState]):

@@ -16,7 +16,7 @@ from memejax.core.checks import require_instance, require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Update, focus
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, concatenate, repeat, rows, select, take, with_entry
+from memejax.core.pytree import Struct, concatenate, learned, repeat, rows, select, take, with_entry
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import clearly_beats
@@ -30,11 +30,11 @@ class PortfolioState(Struct):
     `idle` is each one's evaluations since it last clearly beat its record, and `used` all of them.
     """
 
-    members: tuple[Any, ...]
-    records: Score
-    debt: Array
-    idle: Array
-    used: Array
+    members: tuple[Any, ...] = learned("members")
+    records: Score = learned("records")
+    debt: Array = learned("debt")
+    idle: Array = learned("idle")
+    used: Array = learned("used")
     turn: Array
     spent: Array
 
@@ -119,7 +119,7 @@ class Portfolio(Algorithm[PortfolioState]):
             top = repeat(take(reply.score, reply.score.argbest()), len(self.members))
             own = np.arange(len(self.members)) == index
             improves = own & top.beats(state.records)
-            count = reply.heard.sum(dtype=jnp.int32)
+            count = reply.cost.sum(dtype=jnp.int32)
             idle = jnp.where(improves & clearly_beats(top, state.records, _CLEAR_GAIN), 0, state.idle + count * own)
             return state.replace(records=select(improves, top, state.records), spent=state.spent + count, idle=idle)
 

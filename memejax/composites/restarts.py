@@ -11,7 +11,7 @@ from memejax.core.algorithm import Algorithm, Wrapper, WrapperState, init_at_ran
 from memejax.core.checks import require_instance, require_one_of, require_size
 from memejax.core.plan import Loop, Plan, Update, focus_on
 from memejax.core.population import Population
-from memejax.core.pytree import select, static
+from memejax.core.pytree import learned, select, static
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.cmaes import CMAES
@@ -20,8 +20,8 @@ from memejax.evolvers.cmaes import CMAES
 class RestartsState(WrapperState):
     """`earlier` is the best recommendation of the runs that have ended."""
 
-    restarts: Array
-    earlier: Population
+    restarts: Array = learned("restarts")
+    earlier: Population = learned("earlier")
 
 
 class Restarts(Wrapper[RestartsState]):

@@ -9,7 +9,7 @@ from memejax.core import random
 from memejax.core.outcome import Score
 from memejax.core.plan import Plan, Reply, Request, Tick
 from memejax.core.population import Population, admit
-from memejax.core.pytree import Struct
+from memejax.core.pytree import Struct, learned
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 
@@ -106,7 +106,7 @@ def inject[State](
 class WrapperState(Struct):
     """Base of a `Wrapper`'s state."""
 
-    inner: Any
+    inner: Any = learned("inner")
 
 
 class Wrapper[State: WrapperState](Algorithm[State]):

@@ -23,6 +23,7 @@ from memejax.core.driver import (
     evaluate_tick,
     generation_plan,
     open_tick,
+    revived,
 )
 from memejax.core.missing import unmasked
 from memejax.core.objective import standardise
@@ -128,7 +129,7 @@ def _lanes(problem: Problem, program: _Program, state: State) -> dict[int, int]:
 
 def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
     """The next points to evaluate, and the state to pass to `tell`. No lane is live once the state is done."""
-    return ask_through(_ask_for_changes, algorithm, problem, state)
+    return ask_through(_ask_for_changes, algorithm, problem, revived(algorithm, problem, state))
 
 
 def ask_through(

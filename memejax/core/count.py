@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from memejax.core.checks import is_traced
-from memejax.core.pytree import Struct
+from memejax.core.pytree import Struct, learned
 
 _BASE = 2**30
 UNLIMITED = 2**60
@@ -21,8 +21,8 @@ class Count(Struct):
     Under `jit`, `astype(float)` gives it as an array.
     """
 
-    high: Array
-    low: Array
+    high: Array = learned("high")
+    low: Array = learned("low")
 
     @classmethod
     def of(cls, number: Any) -> "Count":

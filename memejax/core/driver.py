@@ -1,6 +1,7 @@
 """`init`, `step` and `run`: the one place where an algorithm meets the objective."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -10,14 +11,17 @@ from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, init_at_random, init_state
+from memejax.core.archive import Best
 from memejax.core.checks import is_traced, require_instance, require_range, require_size
 from memejax.core.compiled import compiled_for
 from memejax.core.count import UNLIMITED, Count
-from memejax.core.ledger import Best, Ledger
+from memejax.core.export import Export, Learned, export_of, filled_from
+from memejax.core.ledger import Ledger
 from memejax.core.mesh import on_every_device
 from memejax.core.plan import Loop, Needs, Plan, Reply, Request, Tick, Update, focus_on, ticks_of
 from memejax.core.problem import Evaluation, Problem
-from memejax.core.pytree import Struct, repeat, rows
+from memejax.core.pytree import Struct, learned, repeat, rows
+from memejax.spaces.space import Values
 
 MAX_LOOP_DEPTH = 12
 
@@ -29,19 +33,23 @@ class Cursor(Struct):
     passes: Array
     told: Array
 
+    @classmethod
+    def start(cls) -> "Cursor":
+        return cls(instruction=jnp.int32(0), passes=jnp.zeros(MAX_LOOP_DEPTH, jnp.int32), told=jnp.int32(0))
+
 
 class State(Struct):
     """Everything about a run. `search` is the algorithm's own state."""
 
-    search: Any
-    ledger: Ledger
-    generation: Array
-    seed: Array
+    search: Any = learned("search")
+    ledger: Ledger = learned("")
+    generation: Array = learned("generation")
+    seed: Array = learned("seed")
     cursor: Cursor
 
     @property
     def best(self) -> Best:
-        return self.ledger.best
+        return self.ledger.archive
 
     @property
     def evaluations(self) -> Count:
@@ -83,13 +91,28 @@ class AnswerTick(Tick):
     """Measures the recommendation of a noisy search."""
 
 
-def init(algorithm: Algorithm, problem: Problem, key: Any, max_evals: Any = None, target: Any = None) -> State:
+def init(
+    algorithm: Algorithm,
+    problem: Problem,
+    key: Any,
+    max_evals: Any = None,
+    target: Any = None,
+    learned: Mapping[str, Values] | None = None,
+) -> State:
     """The state before the first generation. Nothing is evaluated.
 
     Args:
         key: A JAX key, a whole number as a seed, or a NumPy generator to draw one from.
         max_evals: The most evaluations that will ever be counted.
         target: A value at which the run is done.
+        learned: What `export` gave of a search with the same shapes, to go on from. The counts start at 0.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> state = mj.init(mj.CMAES(), problem, key=0, max_evals=1000)
+        >>> int(state.evaluations), bool(state.done)
+        (0, False)
     """
     require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
     require_instance("problem", problem, Problem, "mj.Problem(fun, bounds)")
@@ -104,7 +127,40 @@ def init(algorithm: Algorithm, problem: Problem, key: Any, max_evals: Any = None
     if not is_traced(target):
         target = np.asarray(problem.rounded(float(target)), jnp.result_type(float))
     budget = Count.of(UNLIMITED if max_evals is None else max_evals)
-    return compiled_for(algorithm, problem).jit(_init)(algorithm, problem, key, budget, target)
+    state = compiled_for(algorithm, problem).jit(_init)(algorithm, problem, key, budget, target)
+    if learned is None:
+        return state
+    search = jax.tree.map(jnp.asarray, filled_from(learned, state.search, problem.units))
+    return state.replace(search=on_every_device(problem.mesh, search))
+
+
+def export(problem: Problem, state: State) -> Export:
+    """What a search has learned, as arrays under names that stay the same in later releases.
+
+    Points and widths are in the user's units, with a point flattened along the last axis, and values have the user's
+    sign. `init` can start from it.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(lambda x: ((x - 30) ** 2).sum(), [(0, 100)] * 2)
+        >>> state, _ = mj.run(mj.CMAES(), problem, mj.init(mj.CMAES(), problem, 0), generations=80)
+        >>> learned = mj.export(problem, state)
+        >>> learned["mean"].round().tolist()
+        [30.0, 30.0]
+        >>> later = mj.init(mj.CMAES(), problem, 1, learned=learned)
+    """
+    if isinstance(state.search, Learned):
+        raise ValueError("this state was stored by another release; take a step first, or load it with `like`")
+    return export_of(state.search, problem.units)
+
+
+def revived(algorithm: Algorithm, problem: Problem, state: State) -> State:
+    """The state as it is, unless only what its search had learned could be loaded. Then the search starts from that."""
+    if not isinstance(state.search, Learned):
+        return state
+    state, key = state.next_key()
+    search = filled_from(state.search.arrays, _firm(init_at_random(algorithm, problem.task, key)))
+    return state.replace(search=_firm(search))
 
 
 def _init(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, target: Array) -> State:
@@ -114,10 +170,10 @@ def _init(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, tar
     domain = problem.domain
     start = domain.sample(start_key, 1)[0] if problem.start is None else domain.encode(problem.start)
     ledger = Ledger.open(problem, domain.decode(start) if problem.start is None else problem.start, budget, target)
-    zero = jnp.int32(0)
-    cursor = Cursor(zero, jnp.zeros(MAX_LOOP_DEPTH, jnp.int32), zero)
     search = _firm(init_state(algorithm, problem.task, search_key, start))
-    return on_every_device(problem.mesh, State(search, ledger, zero, random.bits(run_key, (2,)), cursor))
+    seed = random.bits(run_key, (2,))
+    state = State(search=search, ledger=ledger, generation=jnp.int32(0), seed=seed, cursor=Cursor.start())
+    return on_every_device(problem.mesh, state)
 
 
 def _typed_key(raw: Array) -> Array:
@@ -261,11 +317,12 @@ def _step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, 
 @jax.jit
 def step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
     """One whole generation, jitted. The old state stays usable."""
-    return _step(algorithm, problem, state)
+    return _step(algorithm, problem, revived(algorithm, problem, state))
 
 
 @jax.jit(static_argnames="generations")
 def run(algorithm: Algorithm, problem: Problem, state: State, generations: int = 100) -> tuple[State, Info]:
     """`generations` steps under one `scan`. The history has a row for each."""
     require_size("generations", generations, 0)
+    state = revived(algorithm, problem, state)
     return lax.scan(lambda state, _: _step(algorithm, problem, state), state, length=generations)

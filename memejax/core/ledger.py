@@ -1,109 +1,109 @@
-"""The books of a run: what was spent, what may be spent, and the best point so far."""
-
-from typing import Any
+"""The books of a run. Only they decide which point is best, and whether the target or the budget is reached."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from memejax.core.archive import Best
 from memejax.core.count import Count
 from memejax.core.objective import violation_of
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Needs, Reply
 from memejax.core.problem import Evaluation, Problem
-from memejax.core.pytree import Struct, select, static, take
-from memejax.spaces.layout import Layout
+from memejax.core.pytree import Struct, learned
 
 
-class Best(Struct):
-    """The best point, in the user's terms. `value` is infinite until a finite one is seen.
-
-    Attributes:
-        violation: The sum of the constraints that it breaks, or None where there are none.
-        aux: What the objective returned beside the value.
-        values: The point as one flat vector.
-    """
-
-    value: Array
-    violation: Array | None
-    aux: Any
-    values: Array
-    layout: Layout = static()
-
-    @property
-    def x(self) -> Any:
-        return self.layout.unravel(self.values)
+def reaches[Number: (float, Array)](value: Number, violation: Number | float, target: Number) -> Number | bool:
+    """Whether an outcome is as good as a target, where lower is better. It takes plain floats too."""
+    return (violation <= 0) & (value <= target)
 
 
 class Ledger(Struct):
-    """`target` is signed so that lower is better. `done` says that the budget is spent or the target reached."""
+    """What a run has found, what it has spent, and its limits.
 
-    best: Best
-    evaluations: Count
-    gradients: Count
-    budget: Count
-    target: Array
-    done: Array
+    Attributes:
+        archive: What is kept of the points.
+        target: It is signed so that lower is better.
+        done: The budget is spent or the target reached.
+    """
+
+    archive: Best = learned("best")
+    evaluations: Count = learned("evaluations")
+    gradients: Count = learned("gradients")
+    budget: Count = learned("budget")
+    target: Array = learned("target")
+    done: Array = learned("done")
 
     @classmethod
     def open(cls, problem: Problem, start: Array, budget: Count, target: Array) -> "Ledger":
-        nothing = jnp.asarray(problem.sign * jnp.inf, float)
-        aux = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), problem.outputs.aux)
-        best = Best(nothing, problem.task.unheard().violation, aux, start, problem.layout)
         zero = Count(jnp.int32(0), jnp.int32(0))
-        target = jnp.clip(problem.sign * jnp.asarray(target, float), -worst(), worst())
-        return cls(best, zero, zero, budget, target, zero.until(budget) <= 0)
+        return cls(
+            archive=Best.empty(problem, start),
+            evaluations=zero,
+            gradients=zero,
+            budget=budget,
+            target=jnp.clip(problem.sign * jnp.asarray(target, float), -worst(), worst()),
+            done=zero.until(budget) <= 0,
+        )
 
-    def score(self, problem: Problem) -> Score:
-        return Score.of(problem.sign * self.best.value, self.best.violation)
-
-    def reached_target(self, problem: Problem) -> Array:
-        score = self.score(problem)
-        return score.feasible & (score.value <= self.target)
+    @property
+    def left(self) -> Array:
+        """How many more evaluations may begin. It is exact up to 2**30."""
+        return jnp.where(self.done, 0, self.evaluations.until(self.budget))
 
     def affordable(self, live: Array | None, lanes: int) -> Array:
         """The first of the live lanes, as many as the budget allows."""
-        left = jnp.where(self.done, 0, self.evaluations.until(self.budget))
         if live is None:
-            return jnp.arange(lanes, dtype=jnp.int32) < left
-        return live & (jnp.cumsum(live, dtype=jnp.int32) <= left)
+            return jnp.arange(lanes, dtype=jnp.int32) < self.left
+        return live & (jnp.cumsum(live, dtype=jnp.int32) <= self.left)
+
+    def with_limits(self, problem: Problem, budget: Count, target: Array, trusted: Array | bool = True) -> "Ledger":
+        """The same books under other limits. Only a best point that is `trusted` can reach the target."""
+        return self.replace(budget=budget, target=target, done=jnp.bool(False))._reviewed(problem, trusted)
+
+    def _reviewed(self, problem: Problem, trusted: Array | bool) -> "Ledger":
+        best = self.archive.score(problem)
+        reached = ~best.failed & reaches(best.value, 0.0 if best.violation is None else best.violation, self.target)
+        return self.replace(done=self.done | (reached & trusted) | (self.evaluations.until(self.budget) <= 0))
 
     def record(
-        self, problem: Problem, values: Array, heard: Array, evaluation: Evaluation, needs: Needs, answer: bool = False
+        self,
+        problem: Problem,
+        values: Array,
+        heard: Array,
+        evaluation: Evaluation,
+        needs: Needs,
+        answer: bool = False,
+        provisional: Array | bool = False,
     ) -> tuple["Ledger", Reply]:
         """Enter a batch, and give the reply for the algorithm.
 
-        A lucky sample never becomes the best point of a noisy problem. There, the batch marked as the `answer` holds
-        copies of the recommendation, and their mean replaces the best.
+        A lucky sample of a noisy objective never reaches the target, nor replaces a value that was measured.
+
+        Args:
+            answer: The batch holds copies of a noisy search's recommendation.
+            provisional: No answer has been measured yet, so the best sample may stand in for one.
         """
         outcome = evaluation.outcome
         score = Score.of(jnp.where(heard, problem.sign * outcome.value, jnp.inf), violation_of(outcome))
-        leader = score.argbest(problem.domain.complexity(values))
-        top = take(score, leader)
-        wins = top.beats(self.score(problem), problem.domain.is_simpler(take(values, leader), self.best.values))
-        if problem.noisy and answer:
-            top = jax.tree.map(lambda leaf: jnp.mean(leaf, where=~score.failed), score)
-            wins = ~score.failed.all()
-        elif problem.noisy:
-            wins &= self.score(problem).failed
-        found = Best(problem.sign * top.value, top.violation, *take((outcome.aux, values), leader), problem.layout)
-        count = heard.sum(dtype=jnp.int32)
-        differentiated = needs in ("gradient", "jacobian")
-        ledger = self.replace(
-            best=select(wins, found, self.best),
-            evaluations=self.evaluations.add(count),
-            gradients=self.gradients.add(count) if differentiated else self.gradients,
-        )
-        done = ledger.evaluations.until(self.budget) <= 0
-        if answer or not problem.noisy:
-            done |= ledger.reached_target(problem)
-        pull_back: Any = jax.vmap(problem.domain.pull_back)
+        pull_back = jax.vmap(problem.domain.pull_back)
+        gradient = evaluation.gradient if needs == "gradient" else None
+        jacobian = evaluation.jacobian if needs == "jacobian" else None
         reply = Reply(
-            score,
-            heard,
-            gradient=pull_back(values, evaluation.gradient) if needs == "gradient" else None,
-            residuals=outcome.residuals if needs in ("residuals", "jacobian") else None,
-            jacobian=pull_back(values, evaluation.jacobian) if needs == "jacobian" else None,
-            constraints=outcome.constraints,
+            score=score,
+            heard=heard,
+            outcome=outcome,
+            gradient=None if gradient is None else pull_back(values, gradient),
+            jacobian=None if jacobian is None else pull_back(values, jacobian),
         )
-        return ledger.replace(done=self.done | done), reply
+        if answer:
+            archive = self.archive.measured(problem, values, outcome.aux, score)
+        else:
+            archive = self.archive.admit(problem, values, outcome.aux, score, provisional | (not problem.noisy))
+        cost = reply.cost.sum(dtype=jnp.int32)
+        ledger = self.replace(
+            archive=archive,
+            evaluations=self.evaluations.add(cost),
+            gradients=self.gradients.add(cost) if needs in ("gradient", "jacobian") else self.gradients,
+        )
+        return ledger._reviewed(problem, trusted=answer or not problem.noisy), reply

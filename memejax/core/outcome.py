@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from memejax.core.checks import is_traced
 from memejax.core.missing import unmasked
-from memejax.core.pytree import Struct, take
+from memejax.core.pytree import Struct, learned, take
 
 # Up to this length, comparing every pair is one small kernel, and faster than a sort.
 _COMPARE_ALL = 32
@@ -65,8 +65,8 @@ class Score(Struct):
     `violation` is the sum of the broken constraints, or None where the problem has none.
     """
 
-    value: Array
-    violation: Array | None = None
+    value: Array = learned("value", "value")
+    violation: Array | None = learned("violation", "violation", default=None)
 
     @classmethod
     def of(cls, value: Array, violation: Array | None) -> "Score":

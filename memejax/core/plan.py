@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core import random
-from memejax.core.outcome import Score
-from memejax.core.pytree import Struct, rows, select, with_entry
+from memejax.core.outcome import Outcome, Score
+from memejax.core.pytree import Struct, learned, rows, select, with_entry
 
 Needs = Literal["value", "gradient", "residuals", "jacobian"]
 
@@ -38,16 +38,30 @@ class Request(Struct):
 class Reply(Struct):
     """The outcomes of a request. Lanes that were idle or over the budget are not `heard`, and have the worst score.
 
-    Derivatives are in coordinates and may hold NaN. They and the residuals are there when the tick `needs` them.
-    `constraints` are the objective's own, where it has any.
+    Attributes:
+        outcome: All that the objective returned, with a row for each lane. It is None where only scores are known, as
+            for migrants and for a model's predictions.
+        gradient: In coordinates, if the tick `needs` it. It may hold NaN. `jacobian` likewise.
     """
 
     score: Score
     heard: Array
+    outcome: Outcome | None = None
     gradient: Array | None = None
-    residuals: Array | None = None
     jacobian: Array | None = None
-    constraints: Array | None = None
+
+    @property
+    def cost(self) -> Array:
+        """The evaluations that each lane was charged."""
+        return self.heard.astype(jnp.int32)
+
+    @property
+    def constraints(self) -> Array | None:
+        return None if self.outcome is None else self.outcome.constraints
+
+    @property
+    def residuals(self) -> Array | None:
+        return None if self.outcome is None else self.outcome.residuals
 
     def only(self, mask: Array) -> "Reply":
         """The same, with the lanes outside `mask` unheard."""
@@ -184,7 +198,7 @@ def depending_on(build: Callable[[Any], Plan], like: Plan) -> Plan:
 class Batch(Struct):
     """The states of several copies of an algorithm, and for each depth of loop which copies are inside it."""
 
-    members: Any
+    members: Any = learned("members")
     inside: tuple[Array, ...]
 
     @classmethod
@@ -219,7 +233,7 @@ def batched(plan: Plan, depth: int = 0) -> Plan:
 
         def tell(batch: Batch, request: Request, reply: Reply, key: Array) -> Batch:
             points, live, reply = jax.tree.map(
-                lambda leaf: leaf.reshape(rows(batch.members), -1, *leaf.shape[1:]),
+                lambda leaf: leaf.reshape(rows(batch.members), len(leaf) // rows(batch.members), *leaf.shape[1:]),
                 (request.points, request.live, reply),
             )
             each = Request(points, live, request.memo)

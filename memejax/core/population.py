@@ -5,15 +5,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.outcome import Score
-from memejax.core.pytree import Struct, rows, select, take
+from memejax.core.pytree import Struct, learned, rows, select, take
 from memejax.spaces.domain import Domain
 
 
 class Population(Struct):
     """Points and their scores, row by row. A row with the worst score is empty."""
 
-    points: Array
-    score: Score
+    points: Array = learned("points", "point")
+    score: Score = learned("score")
 
     def best(self, domain: Domain | None = None) -> "Population":
         """The best row. Given the domain, a tie goes to the simpler point."""

@@ -10,6 +10,7 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.checks import require_size
+from memejax.core.export import Units
 from memejax.core.mesh import as_mesh, on_every_device, spread
 from memejax.core.objective import Modes, Objective, as_args, derivative_modes, standardise, trace
 from memejax.core.outcome import Outcome
@@ -21,6 +22,7 @@ from memejax.spaces.bounds import require_bounds
 from memejax.spaces.choice import as_space
 from memejax.spaces.domain import Domain, build_domain
 from memejax.spaces.layout import Layout, lay_out
+from memejax.spaces.values import Scales
 
 
 class Evaluation(Struct):
@@ -106,6 +108,10 @@ class Problem(Struct):
     def sign(self) -> float:
         """What turns the user's values into ones to minimise, and back."""
         return -1.0 if self.maximize else 1.0
+
+    @property
+    def units(self) -> Units:
+        return Units(Scales.of(self.domain), self.sign)
 
     def rounded(self, value: float) -> float:
         """The nearest value that the objective can give, so that a float32 0.1 reaches the target 0.1."""

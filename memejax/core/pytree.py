@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Any, Self, dataclass_transform
+from typing import Any, Literal, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,30 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
+type Unit = Literal["point", "length", "value", "violation", "variables"]
+
+
+def learned(name: str, unit: Unit | None = None, *, default: object = dataclasses.MISSING) -> Any:
+    """Mark a field of a state as something that the search has learned, which is exported and stored.
+
+    Once a class marks any field, its other fields are private. They come from `init` when a search starts from an
+    export, so they can be renamed, added and removed without harm to what users have stored.
+
+    Args:
+        name: Its public name, which must never change. With "" the names inside it count as its owner's.
+        unit: What its last axis holds, so that it can be given in the user's units: a "point" or a "length" in
+            coordinates, or a score's "value" or "violation". "variables" are the indices of the variables that the
+            later fields of the class are about.
+
+    Example:
+        >>> import jax, memejax as mj
+        >>> class Walk(mj.Struct):
+        ...     centre: jax.Array = mj.learned("mean", "point")
+        ...     scratch: jax.Array
+    """
+    return dataclasses.field(default=default, metadata={"name": name, "unit": unit})
+
+
 def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
     """Of some attributes as a tuple, which `attrgetter` gives only for two or more."""
     if len(names) > 1:
@@ -22,7 +46,7 @@ def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
     return (lambda node: (getattr(node, names[0]),)) if names else lambda node: ()
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, learned))
 class Struct:
     """Base of frozen dataclasses that are pytrees. Fields are traced unless marked `static()`.
 

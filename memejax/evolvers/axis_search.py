@@ -10,7 +10,7 @@ from memejax.core.checks import require_size
 from memejax.core.outcome import worst
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, repeat, select, static, take
+from memejax.core.pytree import Struct, learned, repeat, select, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 
@@ -25,7 +25,7 @@ class AxisState(Struct):
         additive: The objective has passed the test.
     """
 
-    population: Population
+    population: Population = learned("population")
     places: Array
     heights: Array
     visits: Array

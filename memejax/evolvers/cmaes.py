@@ -11,7 +11,7 @@ from memejax.core.checks import require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, repeat, select, static
+from memejax.core.pytree import Struct, learned, repeat, select, static
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.bounds import fold, unfold
@@ -22,8 +22,8 @@ from memejax.evolvers.gaussian import Gaussian
 class CMAESState(Struct):
     """The distribution, and its latest samples."""
 
-    gaussian: Gaussian
-    population: Population
+    gaussian: Gaussian = learned("")
+    population: Population = learned("population")
 
 
 class CMAES[State: CMAESState](Algorithm[State]):

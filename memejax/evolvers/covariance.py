@@ -8,7 +8,7 @@ in place of eigenvectors.
 import jax.numpy as jnp
 from jax import Array, lax
 
-from memejax.core.pytree import Struct
+from memejax.core.pytree import Struct, learned
 
 # Up to this dimension a factorisation costs less than the branch that would put it off.
 _ALWAYS_FACTORISE = 24
@@ -30,11 +30,11 @@ class Covariance(Struct):
         age: The share of the matrix that `pending` has replaced.
     """
 
-    widths: Array
-    factor: Array | None
-    path: Array
-    pending: Array | None = None
-    age: Array | None = None
+    widths: Array = learned("widths", "length")
+    factor: Array | None = learned("factor")
+    path: Array = learned("path")
+    pending: Array | None = learned("pending", default=None)
+    age: Array | None = learned("age", default=None)
 
     @classmethod
     def of(cls, widths: Array, diagonal: bool) -> "Covariance":

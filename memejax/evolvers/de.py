@@ -10,7 +10,7 @@ from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, select, static, take
+from memejax.core.pytree import Struct, learned, select, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import Stagnation, is_point
@@ -23,8 +23,8 @@ _SMALLEST = 4
 class Controls(Struct):
     """Differential weights F and crossover rates CR, one of each to a row."""
 
-    weight: Array
-    crossover: Array
+    weight: Array = learned("weight")
+    crossover: Array = learned("crossover")
 
     def draw(self, key: Array, count: int) -> "Controls":
         """Controls near random rows of these: F is Cauchy and positive, CR is normal, and both have the scale 0.1."""
@@ -48,10 +48,10 @@ class Controls(Struct):
 class DEState(Struct):
     """The population, and the `memory` of controls that succeeded, whose row `oldest` is replaced next."""
 
-    population: Population
-    memory: Controls
-    oldest: Array
-    stagnation: Stagnation
+    population: Population = learned("population")
+    memory: Controls = learned("memory")
+    oldest: Array = learned("oldest")
+    stagnation: Stagnation = learned("stagnation")
 
 
 class DE(Algorithm[DEState]):

@@ -18,7 +18,7 @@ from memejax.core.checks import require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, repeat, select, static, take
+from memejax.core.pytree import Struct, learned, repeat, select, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import is_point
@@ -43,14 +43,14 @@ class ESState(Struct):
         population: The best point of the last generation.
     """
 
-    mean: Array
-    optimiser: Any
-    scale: Array
-    last_step: Array
+    mean: Array = learned("mean", "point")
+    optimiser: Any = learned("optimiser")
+    scale: Array = learned("scale")
+    last_step: Array = learned("last_step")
     seeds: Array
     score: Score
     filled: Array
-    population: Population
+    population: Population = learned("population")
 
 
 class ES(Algorithm[ESState]):

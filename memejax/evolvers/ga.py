@@ -12,7 +12,7 @@ from memejax.core.checks import require_one_of, require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population, admit
-from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.core.pytree import Struct, concatenate, learned, repeat, select, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 from memejax.evolvers.crossover import CROSSOVERS
@@ -40,11 +40,11 @@ class GAState(Struct):
         window: The worst score of each recent generation, for roulette selection; None for tournaments.
     """
 
-    population: Population
-    creep: Array
-    started: Array
-    window: Score | None
-    stagnation: Stagnation
+    population: Population = learned("population")
+    creep: Array = learned("creep")
+    started: Array = learned("started")
+    window: Score | None = learned("window")
+    stagnation: Stagnation = learned("stagnation")
 
 
 class GA(Algorithm[GAState]):

@@ -13,7 +13,7 @@ from jax import Array, lax
 from memejax.core import random
 from memejax.core.outcome import Score
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, concatenate, repeat, select, take
+from memejax.core.pytree import Struct, concatenate, learned, repeat, select, take
 from memejax.core.task import Task
 from memejax.core.totals import totals
 from memejax.evolvers.bounds import fold, unfold
@@ -34,11 +34,11 @@ class Gaussian(Struct):
         flat: For how many generations in a row the best sample was no better than the median.
     """
 
-    mean: Array
-    covariance: Covariance
-    step_path: Array
+    mean: Array = learned("mean", "point")
+    covariance: Covariance = learned("covariance")
+    step_path: Array = learned("step_path")
     guest: Population
-    stagnation: Stagnation
+    stagnation: Stagnation = learned("stagnation")
     flat: Array
 
     @classmethod

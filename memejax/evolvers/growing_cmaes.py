@@ -10,7 +10,7 @@ from memejax.core.checks import require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.population import Population
-from memejax.core.pytree import repeat, select, static, take
+from memejax.core.pytree import learned, repeat, select, static, take
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.cma_rates import Rates
@@ -38,10 +38,10 @@ class GrowingState(CMAESState):
     steps: Population
     heard: Array
     filled: Array
-    champion: Population
+    champion: Population = learned("best")
     finished: Population
-    restarts: Array
-    record: Score
+    restarts: Array = learned("restarts")
+    record: Score = learned("record")
     hopeless: Array
 
 

@@ -11,7 +11,7 @@ from memejax.core.checks import require_range, require_size
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, repeat, rows, select, static, take
+from memejax.core.pytree import Struct, learned, repeat, rows, select, static, take
 from memejax.core.task import Task
 
 # Results within this share of the typical change count as the same minimum.
@@ -30,13 +30,13 @@ class HoppingState(Struct):
         results: How many results this walk has had.
     """
 
-    population: Population
-    record: Score
-    width: Array
-    change: Array
+    population: Population = learned("population")
+    record: Score = learned("record")
+    width: Array = learned("width")
+    change: Array = learned("change")
     stale: Array
-    walk: Array
-    results: Array
+    walk: Array = learned("walk")
+    results: Array = learned("results")
 
 
 class Hopping(Algorithm[HoppingState]):

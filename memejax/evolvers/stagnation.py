@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.outcome import Score
-from memejax.core.pytree import Struct, select
+from memejax.core.pytree import Struct, learned, select
 from memejax.core.task import Task
 from memejax.spaces.domain import Domain
 
@@ -33,8 +33,8 @@ def is_point(widths: Array, centre: Array) -> Array:
 class Stagnation(Struct):
     """Counts the generations since a score last set a record."""
 
-    record: Score
-    age: Array
+    record: Score = learned("record")
+    age: Array = learned("age")
 
     @classmethod
     def start(cls, task: Task) -> "Stagnation":

@@ -12,7 +12,7 @@ import numpy as np
 
 from memejax.frontends.probing import Prober
 from memejax.spaces.domain import Domain
-from memejax.spaces.values import nearest, scales, whole_moves
+from memejax.spaces.values import nearest, spans, whole_moves
 from memejax.storage.journal import Trial
 
 # The optimum counts as placed if the values change within this share of each range. In float32 they must also change
@@ -60,7 +60,7 @@ def _last_place(value: float, dtype: type) -> float:
 
 def _least_moves(domain: Domain, values: np.ndarray, dtype: type) -> np.ndarray:
     """How far each variable may move without a change in value."""
-    moves = _SHARE_OF_RANGE * scales(domain, values)
+    moves = _SHARE_OF_RANGE * spans(domain, values)
     if dtype is np.float32:
         moves = np.minimum(moves, _SHARE_OF_SIZE * np.maximum(np.abs(values), 1))
     return whole_moves(domain, moves)

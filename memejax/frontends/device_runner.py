@@ -23,7 +23,8 @@ from memejax.frontends.probing import Prober
 from memejax.frontends.runner import Milestone, Runner, Stretch
 from memejax.frontends.verification import verify_at_best_point, verify_at_random_points
 from memejax.storage.checkpoint import RunFolder
-from memejax.storage.snapshots import filled, named_leaves
+from memejax.storage.migrations import Stored
+from memejax.storage.states import filled, from_stored_export, mismatch, named_leaves, stored_export
 
 # The room for one call's history, in generations and in numbers.
 _MOST_GENERATIONS = 1024
@@ -127,20 +128,28 @@ class DeviceRunner(Runner):
     def snapshot(self) -> tuple[State, Any]:
         return self._state, jax.device_get(self._state.best.aux)
 
-    def export(self) -> dict[str, Any]:
+    def export(self) -> Stored:
         at_best = self._prober(np.asarray(self._state.best.values)[None])[0]
-        return {"state": named_leaves(self._state), "seconds": self.seconds, "at_best": at_best}
+        return stored_export(self.problem, self._state) | {
+            "cache": named_leaves(self._state),
+            "seconds": self.seconds,
+            "at_best": at_best,
+        }
 
-    def accepts(self, exported: dict[str, Any], same_limits: bool) -> bool:
+    def accepts(self, exported: Stored) -> bool:
         return True
 
-    def restore(self, exported: dict[str, Any]) -> None:
-        state, own = on_every_device(self.problem.mesh, filled(self._state, exported["state"])), self._state.ledger
+    def restore(self, exported: Stored) -> None:
+        fresh = self._state
+        if mismatch(fresh, exported["cache"]):
+            state = from_stored_export(self.problem, fresh, exported)
+        else:
+            state = filled(fresh, exported["cache"])
+        state = on_every_device(self.problem.mesh, state)
         self._verify(state, exported.get("at_best"))
-        ledger = state.ledger.replace(budget=own.budget, target=own.target)
-        done = ledger.reached_target(self.problem) | (ledger.evaluations.until(ledger.budget) <= 0)
+        ledger = state.ledger.with_limits(self.problem, fresh.ledger.budget, fresh.ledger.target)
         self.seconds = exported["seconds"]
-        self._compile(self._algorithm, state.replace(ledger=ledger.replace(done=done)))
+        self._compile(self._algorithm, state.replace(ledger=ledger))
 
     def _verify(self, state: State, at_best: np.ndarray | None) -> None:
         value = float(state.best.value)

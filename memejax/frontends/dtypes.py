@@ -41,9 +41,9 @@ def state_in(dtype: np.dtype, state: State) -> State:
         return np.where(is_largest & np.isfinite(leaf), largest, leaf).astype(dtype)
 
     state = jax.device_get(state)
-    others = jax.tree.map(converted, state.replace(ledger=state.ledger.replace(best=None)))
+    others = jax.tree.map(converted, state.replace(ledger=state.ledger.replace(archive=None)))
     best = state.best if dtype == FLOAT32 else jax.tree.map(converted, state.best)
-    return others.replace(ledger=others.ledger.replace(best=best))
+    return others.replace(ledger=others.ledger.replace(archive=best))
 
 
 def problem_in(dtype: np.dtype | None, build: Callable[[], Problem], mesh: Any) -> Problem:

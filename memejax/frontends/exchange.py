@@ -1,282 +1,421 @@
 """Hands out an algorithm's points one by one, and takes results in any order.
 
-No point is handed out twice, unless the objective is noisy. The host keeps the books here, since the algorithm hears
-some results late and asks for some points that are already known.
+It is behind `minimize` on a Python objective, with or without workers, and behind `Optimizer`.
 """
 
 import collections
+import copy
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from memejax.core import driver
 from memejax.core.algorithm import Algorithm
-from memejax.core.ask_tell import Query, ask_for_changes, ask_through, tell_in_turn, tell_out_of_turn
-from memejax.core.compiled import compiled_for
-from memejax.core.count import Count
 from memejax.core.driver import State
 from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
 from memejax.core.plan import is_asynchronous
-from memejax.core.problem import Evaluation, Problem
-from memejax.frontends.runner import Milestone, Stretch, Watched
-from memejax.frontends.spares import key_of, spare_point
-from memejax.frontends.trials import Trials, has_failed, standing, violation
-from memejax.spaces.values import scales
+from memejax.core.problem import Problem
+from memejax.frontends.books import Books
+from memejax.frontends.host_search import Asked, HostSearch, PackedSearch, Watched
+from memejax.frontends.known_points import KnownPoints
+from memejax.frontends.runner import Stretch
+from memejax.frontends.spares import key_of, random_start, spare_point
+from memejax.frontends.trials import Trials
+from memejax.spaces.values import can_repeat, spans
 from memejax.storage.journal import Trial
+from memejax.storage.migrations import Stored
+from memejax.storage.states import filled, from_stored_export, mismatch, named_leaves, stored_export
 
-_GUESTS_AT_ONCE = 4
 # A result counts as that of a point which is out if no variable differs by more than this share of its range.
 _ROUNDING = 0.006
 # After this many ticks without a new point, a spare one is handed out.
 _MOST_BARREN_TICKS = 32
 
 
-def _observe(watched: Watched, problem: Problem, state: State, values: Array, live: Array, got: Evaluation) -> State:
-    return tell_out_of_turn(watched, problem, state, problem.domain.encode(values), values, live, got)
+class _Point(NamedTuple):
+    values: np.ndarray
+    key: bytes
+    is_answer: bool = False
 
 
 class Exchange:
     """One query at a time is open. While it waits, idle workers get further points from the same state.
 
-    Results that no open query wants are `guests`, which the algorithm hears between two ticks. A `steady` algorithm
-    hears all its results in that way, so its queries never wait.
+    Results that no open query wants are late, and the algorithm observes them between two ticks. An asynchronous
+    algorithm gets all its results in that way, so its queries never wait.
+
+    Args:
+        serial: Each result comes back before the next point is wanted, and the objective is cheap. Then ticks are made
+            as quick as they can be, the history has a row for each generation, and the search starts from the first
+            point. Otherwise the history has a row for each result.
 
     Attributes:
         pending: How often each point is out.
         asked: How many points have been handed out.
-        best: The best trial; under noise, the mean of the fresh samples of the latest recommendation.
-        milestone: That of the algorithm's last generation.
+        known: The results so far, unless the objective is noisy or repeats are too rare to be worth the memory.
+        is_reshaped: A result has shown constraints or residuals, so the search must `begin` again.
     """
 
-    def __init__(self, space: Any, x0: Any, trials: Trials, **settings: Any) -> None:
-        self._build = functools.partial(Problem, None, space, x0=x0, **settings)
-        self.trials, self.asked = trials, 0
-        self._entered: list[Trial] = []
-        self.pending: collections.Counter[bytes] = collections.Counter()
-        self.best: Trial | None = None
-        self._known: dict[bytes, Trial] = {}
+    def __init__(self, space: object, x0: object, trials: Trials, serial: bool = False, **settings: Any) -> None:
+        self._build = functools.partial(Problem, None, space, **settings)
+        self._x0 = x0
+        self.trials = trials
+        self.serial = serial
+        self.asked = 0
+        self.pending: dict[bytes, int] = {}
+        self.is_reshaped = False
+        self.is_exhausted = False
+        self._search: HostSearch | None = None
         self._answers: collections.Counter[bytes] = collections.Counter()
-        self._samples: list[Trial] = []
-        self._rows: list[tuple[float, int, Milestone]] = []
-        self._shape(Outcome(0.0))
+        self._spare: bytes | None = None
+        self._start: Trial | None = None
+        self._began_at = 0
+        self._queue: collections.deque[_Point] = collections.deque()
+        self._wanted: dict[bytes, list[int]] = {}
+        self._late: list[Trial] = []
+        # All that a new search must be told, for as long as the outcomes' shape is unknown.
+        self._early: list[Trial] = []
+        self._rows: list[tuple[int, np.ndarray]] = []
+        self._shape(Outcome(0.0), None)
+        self.domain = jax.device_get(self.problem.domain)
+        remembers = not self.problem.noisy and (can_repeat(self.domain) or not serial)
+        self.known = KnownPoints(self.domain) if remembers else None
 
-    def _shape(self, example: Outcome) -> None:
+    def _shape(self, example: Outcome, start: Trial | None) -> None:
+        """Build the problem and its books for outcomes like the example. A serial search begins at the `start`."""
+        x0 = self._x0 if start is None else self.problem.layout.to_python(start.values)
+        self._start = start
+        self._began_at = self.trials.count
+        self._search = None
         with float64():
-            self.problem = self._build(returns=example)
-        self.domain, self._outputs = jax.device_get(self.problem.domain), self.problem.outputs
+            self.problem: Problem = self._build(x0=x0, returns=example)
+            self.problem._set(has_x0=self._x0 is not None and (start is None or not self.trials.count))
+            constraints = None if example.constraints is None else [0.0]
+            self._booked = self._build(x0=x0, returns=Outcome(0.0, constraints, aux=0.0))
+        self._books: Books | None = None
 
-    def begin(self, algorithm: Algorithm, key: Any) -> None:
+    @property
+    def books(self) -> Books:
+        """They are opened late, so that they are compiled only for the shape that the first result shows."""
+        if self._books is None:
+            self._books = Books(self._booked, failures=self._began_at)
+        return self._books
+
+    def first_point(self, rng: np.random.Generator) -> np.ndarray:
+        """`x0`, or a random point. A serial search evaluates it before it begins, to learn the outcomes' shape."""
+        start = self.problem.start
+        values = random_start(self.problem, copy.deepcopy(rng)) if start is None else np.asarray(start)
+        return self._hand_out(_Point(values, key_of(values)))
+
+    def begin(self, algorithm: Algorithm, key: np.ndarray) -> None:
         """Start a search that knows of all trials so far."""
-        self._rng = np.random.default_rng(key)
+        self._key = key
+        self.is_reshaped = False
+        watched = Watched(algorithm, self.problem)
         with float64():
-            self._load(algorithm, driver.init(Watched(algorithm, self.problem), self.problem, key))
-        self._guests = list(self._entered)
+            self._load(watched, driver.init(watched, self.problem, key))
+        if self._start is not None:
+            self._open(self.search.turn([self._start], []))
+        elif not self.serial:
+            self._late = list(self._early)
         # The rows so far may be of another algorithm, or of outcomes without constraints.
-        self._rows = [(best, count, self.milestone) for best, count, _ in self._rows]
+        self._rows = [(count, self._asked.milestone) for count, _ in self._rows]
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
+        watched = Watched(algorithm, self.problem)
         with float64():
-            self._load(algorithm, driver.restart(Watched(algorithm, self.problem), self.problem, self._state, from_x0))
-        self._guests = []
+            self._load(watched, driver.restart(watched, self.problem, self.search.current()[0], from_x0))
 
-    def _load(self, algorithm: Algorithm, state: State) -> None:
-        self._steady, self._watched = (
-            is_asynchronous(algorithm.plan(self.problem.task)),
-            jax.device_put(Watched(algorithm, self.problem)),
-        )
-        self._compiled = compiled_for(self._watched, self.problem)
-        self._query: Query | None = None
-        self._queue: collections.deque[tuple[np.ndarray, bool]] = collections.deque()
-        self.milestone: Milestone = jax.device_get(state.search.milestone)
-        # Everything is compiled now, off the clock, on a state that is then dropped.
-        query, self._state = self._asked(state)
-        self._told(query, [None] * len(query.live))
-        self._observed([])
-        self._state = state
+    @property
+    def search(self) -> HostSearch:
+        assert self._search is not None
+        return self._search
 
-    def _evaluation(self, results: list[Trial | None]) -> tuple[np.ndarray, Evaluation]:
-        def column(name: str, shape: Any) -> Any:
-            blank = None if shape is None else np.full(shape.shape, np.nan)
-            rows = (getattr(trial.details, name) if trial and not has_failed(trial) else blank for trial in results)
-            return None if shape is None else np.array(list(rows))
+    def _load(self, watched: Watched, state: State) -> None:
+        self._is_asynchronous = is_asynchronous(watched.plan(self.problem.task))
+        self._search = (PackedSearch if self.serial else HostSearch)(watched, state)
+        self._late = []
+        self._open(self.search.turn([], []) if self.serial else self.search.asked()._replace(lanes=[]))
 
-        outputs = self._outputs
-        values = np.array([np.nan if trial is None else trial.value for trial in results])
-        outcome = Outcome(values, column("constraints", outputs.constraints), column("residuals", outputs.residuals))
-        return np.array([trial is not None for trial in results]), Evaluation(outcome)
+    @property
+    def generation(self) -> int:
+        return self._asked.generation
 
-    def _asked(self, state: State) -> tuple[Query, State]:
-        return ask_through(self._compiled.jit(ask_for_changes), self._watched, self.problem, state)
+    @property
+    def has_converged(self) -> bool:
+        return self._asked.converged
 
-    def _told(self, query: Query, results: list[Trial | None]) -> State:
-        heard, got = self._evaluation(results)
-        return self._compiled.jit(tell_in_turn)(
-            self._watched, self.problem, self._state, query.replace(live=heard), got
-        )
+    @property
+    def repeats(self) -> int:
+        return 0 if self.known is None or not self.serial else self.known.repeats
 
-    def _observed(self, guests: list[Trial]) -> State:
-        values = np.zeros((_GUESTS_AT_ONCE, self.problem.domain.size))
-        for row, trial in zip(values, guests, strict=False):
-            row[:] = trial.values
-        heard, got = self._evaluation([*guests, *[None] * (_GUESTS_AT_ONCE - len(guests))])
-        return self._compiled.jit(_observe)(self._watched, self.problem, self._state, values, heard, got)
+    def _points(self, asked: Asked) -> list[_Point]:
+        return [_Point(asked.values[lane], key_of(asked.values[lane]), asked.is_answer) for lane in asked.lanes]
 
-    def _is_new(self, values: np.ndarray) -> bool:
-        key = key_of(values)
-        return self.problem.noisy or (key not in self._known and not self.pending[key])
-
-    def _ask(self) -> tuple[Query, dict[int, np.ndarray]]:
-        query, self._state = self._asked(self._state)
-        live, values, answer = map(np.asarray, (query.live, query.values, query.answer))
-        lanes = {lane: values[lane] for lane in live.nonzero()[0].tolist()}
-        self._queue.extend((values, bool(answer)) for values in lanes.values())
-        return query, lanes
-
-    def _open(self) -> None:
-        for start in range(0, len(self._guests), _GUESTS_AT_ONCE):
-            self._state = self._observed(self._guests[start : start + _GUESTS_AT_ONCE])
-        self._guests, (query, lanes) = [], self._ask()
-        self.milestone = jax.tree.map(np.asarray, self._state.search.milestone)
-        self._results: list[Trial | None] = [None] * len(query.live)
-        self._wanted: dict[bytes, list[int]] = {}
-        if self._steady:
-            self._state = self._told(query, self._results)
+    def _open(self, asked: Asked) -> None:
+        known = self.known
+        self._asked = asked
+        self._opened = (self.trials.count, (0, 0) if known is None else (known.repeats, known.surplus))
+        self._results: list[Trial | None] = [None] * len(asked.values)
+        self._wanted = {}
+        self._queue = collections.deque(self._points(asked))
+        if self._is_asynchronous:
             return
-        self._query = query
-        for lane, values in lanes.items():
-            self._results[lane] = None if self.problem.noisy else self._known.get(key_of(values))
-            if self._results[lane] is None:
-                self._wanted.setdefault(key_of(values), []).append(lane)
+        for lane, point in zip(asked.lanes, self._queue, strict=True):
+            recalled = None if known is None else known.recall(point.key)
+            if recalled is None:
+                self._wanted.setdefault(point.key, []).append(lane)
+            self._results[lane] = recalled
 
-    def _close_if_due(self) -> None:
-        """When all its results are in, or so many others that the rest may never come."""
-        if self._query is not None and (
-            not self._wanted
-            or len(self._guests) > 2 * len(self._results) + min(self.pending.total(), 4 * len(self._results))
-        ):
-            self._state, self._query = self._told(self._query, self._results), None
-            self._queue.clear()
+    def _turn(self) -> None:
+        generation = self.generation
+        late = self._late
+        self._late = []
+        self._open(self.search.turn(self._results, late))
+        if self.serial and self.generation != generation:
+            self._note()
 
-    def _next(self) -> tuple[np.ndarray, bool] | None:
+    def _is_due(self) -> bool:
+        """Whether the open query has all its results, or the rest may never come."""
+        if self._is_asynchronous:
+            return not self._queue
+        if not self._wanted or not (self._queue or self.pending):
+            return True
+        lanes = len(self._results)
+        return len(self._late) > 2 * lanes + min(sum(self.pending.values()), 4 * lanes)
+
+    def _is_new(self, key: bytes) -> bool:
+        return self.known is None or (key not in self.pending and self.known.is_new(key))
+
+    def _from_queue(self) -> _Point | None:
+        while self._queue:
+            point = self._queue.popleft()
+            if self._is_new(point.key):
+                return point
+        return None
+
+    def _next_in_turn(self) -> _Point | None:
+        """It stops after a tick that brings nothing new, since that may have ended a generation."""
+        if self.known is not None and self.known.needs_spares:
+            return self._spare_point()
+        point = self._from_queue()
+        if point is None:
+            self._turn()
+        return point
+
+    def _next_for_a_worker(self) -> _Point | None:
         for _ in range(_MOST_BARREN_TICKS):
-            self._close_if_due()
-            waiting = self._query is not None and not self._queue
-            if not self._queue:
-                self._ask() if waiting else self._open()
-            while self._queue:
-                if self._is_new((entry := self._queue.popleft())[0]):
-                    return entry
-            if waiting:
+            if self._is_due():
+                self._turn()
+            is_waiting = bool(self._wanted) and not self._queue
+            if is_waiting:
+                self._queue.extend(self._points(self.search.ask_again()))
+            if (point := self._from_queue()) is not None:
+                return point
+            if is_waiting:
                 break
-        centre = np.asarray(self._state.best.values) if self.best is None else self.best.values
-        spare = spare_point(self._compiled, self.problem.domain, centre, self._is_new, self._rng)
-        return None if spare is None else (spare, False)
+        return self._spare_point()
+
+    def _spare_point(self) -> _Point | None:
+        """One that the algorithm did not ask for."""
+        # Seeded by the count, so that a resumed run draws the same.
+        rng = np.random.default_rng([*self._key, self.asked])
+        best = np.asarray(self.books.ledger.archive.values)
+        values = spare_point(
+            self.search.compiled, self.problem.domain, best, lambda own: self._is_new(key_of(own)), rng
+        )
+        if values is None:
+            self.is_exhausted = self.serial
+            return None
+        self._spare = key_of(values)
+        return _Point(values, self._spare)
 
     def propose(self, to_measure: bool = False) -> np.ndarray | None:
-        """The flat values of the next point to evaluate, or None if no point is left.
+        """The flat values of the next point to evaluate. None if no point is left, or a serial tick had no new one.
 
         With `to_measure`, it is the best point again, whose value under noise is then that of fresh samples.
         """
-        with float64():
-            entry = (self.best.values, True) if to_measure and self.best is not None else self._next()
-        if entry is None:
-            return None
-        key = key_of(entry[0])
+        point: _Point | None
+        if to_measure and math.isfinite((best := self.books.ledger.archive).value):
+            point = _Point(np.asarray(best.values), key_of(np.asarray(best.values)), is_answer=True)
+        else:
+            point = self._next_in_turn() if self.serial else self._next_for_a_worker()
+        return None if point is None else self._hand_out(point)
+
+    def _hand_out(self, point: _Point) -> np.ndarray:
         self.asked += 1
-        self.pending[key] += 1
-        if entry[1]:
-            self._answers[key] += 1
-        return entry[0]
+        self.pending[point.key] = self.pending.get(point.key, 0) + 1
+        if point.is_answer:
+            self._answers[point.key] += 1
+        return point.values.copy()
 
     def _request_behind(self, values: np.ndarray) -> bytes:
         """The point that is out and that these values are, perhaps after rounding; or else their own key."""
-        if key_of(values) in self.pending or not self.pending:
-            return key_of(values)
-        keys, domain = list(self.pending), self.domain
+        key = key_of(values)
+        if key in self.pending or not self.pending:
+            return key
+        domain = self.domain
+        keys = list(self.pending)
         out = np.frombuffer(b"".join(keys)).reshape(len(keys), -1)
         rounds = domain.smooth & domain.supports_arithmetic
-        misses = np.where(rounds, np.abs(out - values) / (_ROUNDING * scales(domain, out)), 2 * (out != values)).max(
-            axis=1
-        )
-        return keys[misses.argmin()] if misses.min() <= 1 else key_of(values)
+        misses = np.where(rounds, np.abs(out - values) / (_ROUNDING * spans(domain, out)), 2 * (out != values)).max(1)
+        return keys[misses.argmin()] if misses.min() <= 1 else key
 
     def withdraw(self, key: bytes) -> None:
-        if self.pending[key] > 1:
-            self.pending[key] -= 1
-        else:
-            self.pending.pop(key, None)
+        count = self.pending.pop(key, 0)
+        if count > 1:
+            self.pending[key] = count - 1
 
-    def enter(self, trial: Trial, is_new: bool = True) -> bool:
-        """Take a result. True if it shows constraints or residuals, so that the search must `begin` again."""
-        key, unshaped = self._request_behind(trial.values), self.trials.example is None
-        # Only the best point and the table of trials need an aux, which may be large.
-        bare = trial if trial.details is None else trial._replace(details=trial.details.replace(aux=None))
-        self._entered.append(bare)
-        self._known[key] = self._known[key_of(trial.values)] = bare
+    def enter(self, trial: Trial, is_new: bool = True) -> None:
+        """Take a result. One that is not new comes from the journal."""
+        key = self._request_behind(trial.values)
         self.withdraw(key)
-        if not has_failed(trial):
-            self._challenge(trial, key)
-        if self._query is not None and key in self._wanted:
-            lanes = self._wanted.pop(key)
-            for lane in lanes[:1] if self.problem.noisy else lanes:
-                self._results[lane] = bare
-            if self.problem.noisy and lanes[1:]:
-                self._wanted[key] = lanes[1:]
-        else:
-            self._guests.append(bare)
+        if self.trials.example is None:
+            self._learn_shape(trial)
+        if self.known is not None:
+            self.known.add(trial, key)
+            self.is_exhausted = self.serial and self.known.is_complete
+        self._deliver(trial, key)
+        is_sample = bool(self._answers) and self._answers[key] > 0
+        if is_sample:
+            self._answers -= collections.Counter([key])
         try:
             self.trials.add(trial, is_new)
         finally:
-            self._note()
-        example = self.trials.example
-        reshapes = unshaped and example is not None and len(jax.tree.leaves(example)) > 1
-        if reshapes and example is not None:
-            self._shape(example)
-        return reshapes
+            # Even if the journal could not be written, it was paid for.
+            self.books.add(trial, is_sample, ends_answer=is_sample and not (self.serial and key in self._wanted))
+            if not self.serial:
+                self._note()
+        if self.serial and self._search is not None and self._is_due():
+            self._turn()
+
+    def _learn_shape(self, trial: Trial) -> None:
+        """Until a value is finite, nothing shows whether outcomes have constraints or residuals."""
+        example = Outcome(0.0)
+        if math.isfinite(trial.value) and trial.details is not None:
+            example = trial.details.replace(aux=None)
+        has_more = len(jax.tree.leaves(example)) > 1
+        if not self.serial:
+            self._early.append(_without_aux(trial))
+        if has_more or (self.serial and not self.trials.count):
+            self.is_reshaped = self._search is not None
+            marked = [] if self._books is None else self._books.marked_values()
+            self._shape(example, trial if self.serial else None)
+            for _ in marked:
+                self.books.mark()
+
+    def _deliver(self, trial: Trial, key: bytes) -> None:
+        """Put a result into the lanes that wait for it."""
+        lanes = self._wanted.pop(key, None)
+        if lanes is None:
+            # A serial search hears nothing of spare points, which would take a compilation of its own.
+            if not (self.serial and key == self._spare):
+                self._late.append(_without_aux(trial))
+            return
+        if self.known is None and len(lanes) > 1:
+            # Each copy of the point is evaluated for itself.
+            self._wanted[key] = lanes[1:]
+            lanes = lanes[:1]
+        for lane in lanes:
+            self._results[lane] = _without_aux(trial)
 
     def _note(self) -> None:
-        best = self.problem.sign * math.inf if self.best is None else self.best.value
-        self._rows.append((best, self.trials.count, self.milestone))
+        self.books.mark()
+        self._rows.append((self.trials.count, self._asked.milestone))
 
-    def news(self, even_if_none: bool = False) -> Stretch:
-        """A row of history for each result since the last call."""
-        if even_if_none and not self._rows:
+    @property
+    def rows_waiting(self) -> int:
+        return len(self._rows)
+
+    def news(self, up_to_date: bool = False) -> Stretch:
+        """The rows of history since the last call. With `up_to_date`, the last one has all results so far."""
+        if up_to_date and not (self._rows and self._rows[-1][0] == self.trials.count):
             self._note()
-        (best, counts, milestones), self._rows = zip(*self._rows, strict=True), []
-        return Stretch(np.array(best), np.array(counts), jax.tree.map(lambda *leaves: np.array(leaves), *milestones))
+        counts, milestones = zip(*self._rows, strict=True)
+        self._rows = []
+        best = np.array(self.books.marked_values())
+        return Stretch(best, np.array(counts), self.search.milestones.unpack(np.stack(milestones)))
 
-    @property
-    def has_news(self) -> bool:
-        return bool(self._rows)
+    def _unwatched(self, state: State) -> State:
+        return state.replace(search=state.search.inner, ledger=self.books.ledger)
 
-    def _challenge(self, trial: Trial, key: bytes) -> None:
-        def rank(trial: Trial) -> tuple[float, ...]:
-            return *standing(trial, self.problem.sign), self.problem.domain.complexity(trial.values) or 0
+    def snapshot(self) -> tuple[State, object]:
+        """The state in NumPy, with the books and all results that the open query has, and the best point's aux."""
+        has_results = self.serial and self._opened[0] < self.trials.count
+        state = self._unwatched(
+            jax.device_get(self.search.told(self._results) if has_results else self.search.current()[0])
+        )
+        ledger = state.ledger.replace(archive=state.best.replace(aux=None))
+        return state.replace(ledger=ledger), self.books.aux
 
-        if self._answers[key]:
-            self._answers[key] -= 1
-            self._samples = [*(each for each in self._samples if np.array_equal(each.values, trial.values)), trial]
-            self.best = trial._replace(value=float(np.mean([each.value for each in self._samples])))
-        elif self.best is None or (not self._samples and rank(trial) < rank(self.best)):
-            self.best = trial
+    def export(self) -> Stored:
+        """A serial search as it was when its query was opened. The journal has the results since then."""
+        state, query = self.search.current()
+        opened_at, repeats = self._opened
+        return stored_export(self.problem, self._unwatched(state)) | {
+            "cache": named_leaves((state, query)),
+            "calls": self.trials.count,
+            "opened_at": opened_at,
+            "began_at": self._began_at,
+            "repeats": list(repeats),
+            "is_measured": self.books.is_measured,
+        }
 
-    @property
-    def is_measured(self) -> bool:
-        """Whether the best value is more than a lucky sample."""
-        return not self.problem.noisy or bool(self._samples)
+    def accepts(self, exported: Stored) -> bool:
+        """Whether it is of a search on outcomes of the present shape."""
+        return self.serial and exported["began_at"] == self._began_at
 
-    def snapshot(self) -> tuple[State, Any]:
-        """The state in NumPy, with the host's books, and the best point's aux."""
-        state = jax.device_get(self._state)
-        best = state.best
-        if self.best is not None:
-            broken = np.float64(violation(self.best)) if self.problem.task.constrained else None
-            best = best.replace(value=np.float64(self.best.value), violation=broken, values=self.best.values)
-        ledger = state.ledger.replace(best=best, evaluations=Count.of(self.trials.count))
-        aux = None if self.best is None else getattr(self.best.details, "aux", None)
-        return state.replace(search=state.search.inner, ledger=ledger), aux
+    def restore(self, exported: Stored) -> None:
+        """Take the place of the exchange that exported this, reading its trials from the journal."""
+        current = self.search.current()
+        lasting = from_stored_export(self.problem, self._unwatched(current[0]), exported)
+        is_exact = mismatch(current, exported["cache"]) is None
+        best_number = int(lasting.best.aux)
+        aux = self.books.aux if best_number == self._began_at else None
+        since_opening = []
+        while self.trials.count < exported["calls"]:
+            trial = self.trials.replayed()
+            if self.trials.count == best_number and trial.details is not None:
+                aux = trial.details.aux
+            if is_exact and self.trials.count >= exported["opened_at"]:
+                since_opening.append(trial)
+            elif self.known is not None:
+                self.known.add(trial, key_of(trial.values))
+            self.trials.add(trial, is_new=False)
+        self.asked = self.trials.count
+        self.books.restore(lasting.ledger, aux, exported.get("is_measured", True))
+        if self.known is not None:
+            self.known.repeats, self.known.surplus = exported.get("repeats", (0, 0))
+        if is_exact:
+            self.search.load(*filled(current, exported["cache"]))
+            self._reopen(exported["opened_at"], since_opening)
+        else:
+            watched = current[0].search.replace(inner=lasting.search)
+            state = current[0].replace(search=watched, generation=lasting.generation, seed=lasting.seed)
+            no_tick = current[1].replace(instruction=np.int32(-1))
+            self.search.load(state.replace(cursor=jax.tree.map(np.zeros_like, state.cursor)), no_tick)
+            self._open(self.search.turn([], []))
+        self.is_exhausted = self.known is not None and self.known.is_complete
+
+    def _reopen(self, opened_at: int, trials: list[Trial]) -> None:
+        """Open the stored query again, and give it the results that it had."""
+        self._open(self.search.asked())
+        self._opened = (opened_at, self._opened[1])
+        for trial in trials:
+            key = key_of(trial.values)
+            if key in self._wanted:
+                del self._queue[[point.key for point in self._queue].index(key)]
+                self._deliver(trial, key)
+            if self.known is not None:
+                self.known.add(trial, key)
+
+
+def _without_aux(trial: Trial) -> Trial:
+    """Only the best point and the table of trials need an aux, which may be large."""
+    if trial.details is None or trial.details.aux is None:
+        return trial
+    return trial._replace(details=trial.details.replace(aux=None))

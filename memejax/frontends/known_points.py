@@ -1,4 +1,4 @@
-"""The outcomes at the points of a discrete space, so that a serial search pays for none of them twice."""
+"""The outcomes at the points that have been evaluated, so that none is paid for twice."""
 
 import hashlib
 
@@ -16,8 +16,8 @@ _MOST_AHEAD = 1000
 _NO_VALUES = np.empty(0)
 
 
-def _digest(values: np.ndarray) -> bytes:
-    return hashlib.blake2b(key_of(values), digest_size=16).digest()
+def _digest(key: bytes) -> bytes:
+    return hashlib.blake2b(key, digest_size=16).digest()
 
 
 class KnownPoints:
@@ -41,17 +41,20 @@ class KnownPoints:
     def needs_spares(self) -> bool:
         return self.surplus > _MOST_AHEAD
 
-    def is_new(self, values: np.ndarray) -> bool:
-        return _digest(values) not in self._trials
+    def is_new(self, key: bytes) -> bool:
+        return _digest(key) not in self._trials
 
-    def add(self, trial: Trial) -> None:
+    def add(self, trial: Trial, request: bytes) -> None:
+        """`request` is the key of the point that was asked for, which a person may have rounded."""
         # A repeat never becomes the best point, so its aux is not needed.
         details = None if trial.details is None else trial.details.replace(aux=None)
-        self._trials[_digest(trial.values)] = Trial(_NO_VALUES, trial.value, details)
+        outcome = Trial(_NO_VALUES, trial.value, details)
+        for key in {request, key_of(trial.values)}:
+            self._trials[_digest(key)] = outcome
         self.surplus = max(self.surplus - _REPEATS_PER_POINT, 0)
 
-    def recall(self, values: np.ndarray) -> Trial | None:
-        trial = self._trials.get(_digest(values))
+    def recall(self, key: bytes) -> Trial | None:
+        trial = self._trials.get(_digest(key))
         if trial is not None:
             self.repeats += 1
             self.surplus += 1

@@ -82,7 +82,7 @@ class Logbook:
         """Keep every generation that gained. Of the rest keep all at first, then every second, fourth and so on."""
         count = len(history.best)
         if self._last is not None and self._last.details.keys() != history.details.keys():
-            # What came before was a prelude, which gets zeros for the figures of the search proper.
+            # What came before was the search for groups, which gets zeros for the figures of the search proper.
             earlier = _join(self._histories)
             blank = jax.tree.map(lambda leaf: np.zeros((self._rows, *leaf.shape[1:]), leaf.dtype), history.details)
             self._histories = [earlier.replace(details=blank)]

@@ -20,12 +20,11 @@ from memejax.frontends.defaults import default_algorithm, default_budget, python
 from memejax.frontends.device_runner import DeviceRunner
 from memejax.frontends.dtypes import FLOAT32, FLOAT64, as_dtype, computing_in, problem_in
 from memejax.frontends.exchange import Exchange
-from memejax.frontends.exchange_runner import ExchangeRunner
+from memejax.frontends.host_runner import HostRunner
 from memejax.frontends.opening import open_run
 from memejax.frontends.progress import ProgressBar
-from memejax.frontends.python_runner import PythonRunner
 from memejax.frontends.result import Result
-from memejax.frontends.runner import Diverged, Reshaped, Runner, is_costly
+from memejax.frontends.runner import Runner, is_costly
 from memejax.frontends.search import Limits, Search
 from memejax.frontends.trials import Caller, Trials
 from memejax.frontends.verification import PythonCheck
@@ -97,8 +96,9 @@ class _Call:
             search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder, state_dtype)
             self.latest = search
             progress, callback = self._watchers
-            with contextlib.suppress(Reshaped):
-                return search.run(ProgressBar(progress), None if callback is None else self._call_back)
+            result = search.run(ProgressBar(progress), None if callback is None else self._call_back)
+            if result is not None:
+                return result
 
     def _call_back(self, result: Result) -> Any:
         """The user's code runs under the user's settings."""
@@ -118,10 +118,9 @@ class _Call:
         try:
             if self.folder is not None and self.folder.settings.verify:
                 PythonCheck(self.folder, problem).run(caller, pool)
-            if serial and not is_costly(self.algorithm(problem.task, 1), problem.task):
-                with contextlib.suppress(Diverged):
-                    return self.search(PythonRunner(caller, Trials(journal), bounds, x0, self.rng, **settings))
-            return self.search(ExchangeRunner(Exchange(bounds, x0, Trials(journal), **settings), caller, pool))
+            serial = serial and not is_costly(self.algorithm(problem.task, 1), problem.task)
+            exchange = Exchange(bounds, x0, Trials(journal), serial, **settings)
+            return self.search(HostRunner(exchange, caller, pool, self.rng))
         except BaseException as error:
             # It came before the first result, or while a search was being compiled.
             if not hasattr(error, "result"):

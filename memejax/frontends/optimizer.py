@@ -160,14 +160,15 @@ class Optimizer:
             raise ValueError(str(error).replace("x0", "a point", 1)) from None
 
     def _enter(self, trial: Trial, is_new: bool = True) -> None:
-        if self._exchange.enter(trial, is_new):
+        self._exchange.enter(trial, is_new)
+        if self._exchange.is_reshaped:
             self._exchange.begin(self._algorithm, self._key)
 
     @property
     def result(self) -> Result:
         """The best point so far, the history, and the `trials`."""
-        if self._exchange.has_news:
+        if self._exchange.rows_waiting:
             self._logbook.add(self._exchange.news())
-        message = f"{self._trials.count:,} results are in, and {self._exchange.pending.total():,} are out"
+        message = f"{self._trials.count:,} results are in, and {sum(self._exchange.pending.values()):,} are out"
         sign, (state, aux) = self._exchange.problem.sign, self._exchange.snapshot()
         return Result.of(state, aux, sign, self._algorithm, self._logbook, self._trials, message)

@@ -10,6 +10,7 @@ import numpy as np
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
 from memejax.core.driver import Info, State
+from memejax.core.ledger import reaches
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.trials import Trials
 
@@ -71,7 +72,7 @@ class Result:
             message = f"no finite value was seen; {message}"
         elif violation > 0:
             message = f"no feasible point was found: the least constraint violation is {violation:.6g}; {message}"
-        elif target is not None and sign * fun > sign * target:
+        elif target is not None and not reaches(sign * fun, violation, sign * target):
             message = f"the target was not reached; {message}"
         elif not interrupted:
             success, message = True, message if target is None else "the target was reached"

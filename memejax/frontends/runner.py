@@ -7,15 +7,16 @@ import numpy as np
 from jax import Array
 
 from memejax.coevolution.cooperative import Cooperative
-from memejax.core.algorithm import Algorithm, Wrapper, WrapperState, init_state
+from memejax.core.algorithm import Algorithm
 from memejax.core.driver import Info, State
 from memejax.core.outcome import Score
-from memejax.core.plan import Plan, Update, focus_on, is_asynchronous
+from memejax.core.plan import is_asynchronous
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct
 from memejax.core.task import Task
 from memejax.frontends.coarseness import Coarseness, coarseness_of_trials
 from memejax.frontends.trials import Trials
+from memejax.storage.migrations import Stored
 from memejax.surrogates.assisted import SurrogateAssisted
 
 
@@ -49,38 +50,6 @@ class Stretch(Struct):
         return Info(self.best, self.evaluations, self.milestones.details)
 
 
-class WatchedState(WrapperState):
-    milestone: Milestone
-
-
-class Watched(Wrapper[WatchedState]):
-    """Keeps each generation's milestone, since `ask` runs on past the generation's end."""
-
-    algorithm: Algorithm
-    problem: Problem
-
-    @property
-    def inner(self) -> Algorithm:
-        return self.algorithm
-
-    def _watch(self, inner: Any) -> WatchedState:
-        return WatchedState(inner, Milestone.of(self.algorithm, self.problem, inner))
-
-    def init(self, task: Task, key: Array, start: Array) -> WatchedState:
-        return self._watch(init_state(self.algorithm, task, key, start))
-
-    def plan(self, task: Task) -> Plan:
-        return (*focus_on("inner", self.algorithm.plan(task)), Update(lambda state, key: self._watch(state.inner)))
-
-
-class Reshaped(Exception):
-    """An outcome has shown constraints or residuals. The runner has a new problem, and its search must begin again."""
-
-
-class Diverged(Exception):
-    """The search asks for another point than the journal holds, as it may on another machine or after an upgrade."""
-
-
 class Runner:
     """Evaluates what an algorithm asks for.
 
@@ -108,10 +77,13 @@ class Runner:
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
         raise NotImplementedError
 
-    def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
+    def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch | None:
         """Run at most `generations`. Stop after one that converges, ends the run, or passes a limit given here.
 
         `pause_at` counts evaluations and `repeats` together.
+
+        It gives None if an outcome has shown constraints or residuals. Then `problem` is new, and a search must
+        `begin` on it.
         """
         raise NotImplementedError
 
@@ -132,15 +104,15 @@ class Runner:
         assert self.trials is not None
         return coarseness_of_trials(self.trials.kept, jax.device_get(self.problem.domain), values, value)
 
-    def export(self) -> dict[str, Any] | None:
+    def export(self) -> Stored | None:
         """What `restore` needs, as plain data. None if the journal alone serves."""
         return None
 
-    def accepts(self, exported: dict[str, Any], same_limits: bool) -> bool:
+    def accepts(self, exported: Stored) -> bool:
         """Whether it can go on from there."""
         return False
 
-    def restore(self, exported: dict[str, Any]) -> None:
+    def restore(self, exported: Stored) -> None:
         """Take the place of the runner that exported this. It must have begun the same algorithm."""
         raise NotImplementedError
 

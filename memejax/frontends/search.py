@@ -18,9 +18,8 @@ from memejax.frontends.grouping import discovery_for, with_groups
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.progress import ProgressBar
 from memejax.frontends.result import Result
-from memejax.frontends.runner import Diverged, Reshaped, Runner, is_costly
+from memejax.frontends.runner import Runner, is_costly
 from memejax.storage.checkpoint import RunFolder
-from memejax.storage.snapshots import filled, named_leaves
 
 # How long the search runs between looks at the clock, the progress bar and Ctrl-C.
 _STRETCH_SECONDS = 0.1
@@ -29,8 +28,8 @@ _STALL_SHARE = {"device": 0.2, "python": 0.05, "costly": 0.005}
 _STALL_GAIN = 1e-8
 # A relative gain below this may be rounding alone.
 _ROUNDING = 64 * np.finfo(float).eps
-# The most of a time limit that a prelude may take.
-_PRELUDE_SHARE = 0.3
+# The most of a time limit that the search for groups may take.
+_GROUPING_SHARE = 0.3
 # A run that reaches its time limit with fewer has an objective too slow to probe afterwards.
 _FEW_EVALUATIONS = 1000
 
@@ -43,12 +42,12 @@ class Limits(NamedTuple):
 
 @dataclasses.dataclass
 class Progress:
-    """Where the host stands.
+    """Where the host stands. Checkpoints hold these fields by name, so a change to them needs a migration.
 
     Attributes:
         review_at: The count at which the best score is next held against `reviewed`.
         stage_start: The count at which this stage began. `stage_lengths` are those of the stages before it.
-        findings: The last state of the prelude, once it is over.
+        is_grouping: The stage that finds the groups of variables is under way. It leaves each one's group in `labels`.
         verdict: Why the search has ended, if it has.
     """
 
@@ -56,7 +55,8 @@ class Progress:
     reviewed: tuple[float, float] = (math.nan, math.nan)
     stage_start: int = 0
     stage_lengths: list[int] = dataclasses.field(default_factory=list)
-    findings: dict[str, Any] | None = None
+    is_grouping: bool = False
+    labels: np.ndarray | None = None
     verdict: str = ""
 
 
@@ -80,50 +80,51 @@ class Search:
     ) -> None:
         self._state_dtype = state_dtype
         task = runner.problem.task
-        self.runner, self.limits, self.logbook, self.folder = runner, limits, Logbook(task.domain), folder
+        self.runner = runner
+        self.limits = limits
+        self.logbook = Logbook(task.domain)
+        self.folder = folder
         self.stops_itself = limits.max_evals is None and limits.max_time is None
         self.max_time = math.inf if limits.max_time is None else limits.max_time
         self.budget = int(min(default_budget(task) if self.stops_itself else limits.max_evals or UNLIMITED, UNLIMITED))
-        self._discovery_budget = planned if limits.max_evals or self.stops_itself else UNLIMITED
-        self.prelude = discovery_for(algorithm, task, self._discovery_budget)
+        self._grouping_budget = planned if limits.max_evals or self.stops_itself else UNLIMITED
         share = _STALL_SHARE[
             "device" if runner.trials is None else "costly" if is_costly(algorithm, task) else "python"
         ]
         self.stall = int(self.budget * share) if self.stops_itself and not task.noisy else UNLIMITED
-        self.progress, self.chosen, self.rng = Progress(self.stall), algorithm, copy.deepcopy(rng)
-        self.algorithm = self.prelude or self._first_stage(algorithm)
-        # Whether the runner and the host's books agree, so that a snapshot would be sound.
+        self.chosen = algorithm
+        self.rng = copy.deepcopy(rng)
+        # Whether the runner and the logbook agree, so that a snapshot would be sound.
         self._in_step = True
         self._start(self.rng.integers(2**32, size=2, dtype=np.uint32))
 
-    def _first_stage(self, algorithm: Algorithm) -> Algorithm:
+    def _first_stage(self, labels: np.ndarray | None) -> Algorithm:
+        """The chosen algorithm, with any groups that were found, at the first size of its restarts."""
         task = self.runner.problem.task
+        algorithm = self.chosen if labels is None else with_groups(self.chosen, task, self._grouping_budget, labels)
         self.restarts = isinstance(algorithm, Restarts) and not task.noisy
         outer = algorithm if self.restarts and isinstance(algorithm, Restarts) else Restarts(algorithm, "same")
         self.stages = outer.stages(task, self.rng)
         return next(self.stages)
 
-    def _end_prelude(self, findings: Any) -> None:
-        assert self.prelude is not None
-        informed = with_groups(
-            self.chosen, self.runner.problem.task, self._discovery_budget, np.asarray(findings.labels)
-        )
-        self.algorithm = self._first_stage(informed)
-        self.prelude = None
-
     def _start(self, key: np.ndarray) -> None:
         """From the newest snapshot that the runner can use, or from the beginning."""
-        runner, snapshots = self.runner, () if self.folder is None else self.folder.snapshots()
-        saved = next(
-            (each for each in snapshots if runner.accepts(each["runner"], each["limits"] == [*self.limits])), None
-        )
+        runner = self.runner
+        snapshots = () if self.folder is None else self.folder.snapshots()
+        saved = next((each for each in snapshots if runner.accepts(each["runner"])), None)
+        # A run that is resumed with another budget goes on as it began.
         if saved is not None:
-            self.progress, self.logbook = Progress(**saved["progress"]), self.logbook.restored(saved["logbook"])
+            self.progress = Progress(**saved["progress"])
+            self.logbook = self.logbook.restored(saved["logbook"])
+            if self.progress.is_grouping or self.progress.labels is not None:
+                self._grouping_budget = self._grouping_budget if self._discovery() else UNLIMITED
             if saved["limits"] != [*self.limits]:
-                self.progress.verdict, self.progress.review_at = "", self.logbook.evaluations + self.stall
-        if self.progress.findings is not None:
-            runner.begin(self.algorithm, key, self.budget, self.limits.target)
-            self._end_prelude(filled(runner.snapshot()[0].search, self.progress.findings))
+                self.progress.verdict = ""
+                self.progress.review_at = self.logbook.evaluations + self.stall
+        else:
+            self.progress = Progress(review_at=self.stall, is_grouping=self._discovery() is not None)
+        discovery = self._discovery() if self.progress.is_grouping else None
+        self.algorithm = discovery or self._first_stage(self.progress.labels)
         for length in self.progress.stage_lengths:
             self.algorithm = self.stages.send(length)
         runner.begin(self.algorithm, key, self.budget, self.limits.target)
@@ -132,24 +133,29 @@ class Search:
             self.folder.resumed_at(runner.seconds)
             self.progress.verdict = self.progress.verdict or self._limit_reached()
 
+    def _discovery(self) -> Algorithm | None:
+        return discovery_for(self.chosen, self.runner.problem.task, self._grouping_budget)
+
     def _keep(self, now: bool = False) -> None:
         def contents() -> dict[str, Any] | None:
-            exported, own = self.runner.export(), {"progress": vars(self.progress), "limits": [*self.limits]}
+            exported = self.runner.export()
+            own = {"progress": vars(self.progress), "limits": [*self.limits]}
             return None if exported is None else own | {"runner": exported, "logbook": self.logbook.export()}
 
         if self.folder is not None:
             self.folder.keep(self.runner.seconds, contents, now)
 
-    def run(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> Result:
+    def run(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> Result | None:
+        """None if the outcomes have turned out to have another shape, for which a new search must be made."""
         try:
             began_ended = bool(self.progress.verdict)
             message = self._until_stopped(bar, callback)
+            if message is None:
+                return None
             self.logbook.add(self.runner.finish(wait=True))
             if not began_ended:
                 self._keep(now=True)
             return self._answer(message)
-        except (Reshaped, Diverged):
-            raise
         except BaseException as error:
             # Other workers' evaluations are paid for. A second failure must not hide the first.
             with contextlib.suppress(Exception, KeyboardInterrupt):
@@ -163,11 +169,13 @@ class Search:
         finally:
             bar.close()
 
-    def _until_stopped(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> str:
+    def _until_stopped(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> str | None:
         runner, generations = self.runner, 1
         while not self.progress.verdict:
             before = runner.seconds
             stretch = runner.advance(generations, self.progress.review_at, self.max_time)
+            if stretch is None:
+                return None
             self._in_step = False
             self.logbook.add(stretch)
             spent, ended = self.logbook.evaluations, bool(stretch.milestones.converged[-1])
@@ -203,7 +211,7 @@ class Search:
             return ""
         result = self.result("")
         standing = (result.violation, result.fun)
-        if self.prelude is None and self._has_stalled(result):
+        if not self.progress.is_grouping and self._has_stalled(result):
             return f"converged: no gain in the last {self.stall:,} evaluations"
         self.progress.review_at, self.progress.reviewed = spent + self.stall, standing
         return ""
@@ -221,13 +229,11 @@ class Search:
 
     def _next_stage(self, spent: int, ended: bool) -> str:
         runner, progress = self.runner, self.progress
-        if self.prelude is not None and (ended or runner.seconds > _PRELUDE_SHARE * self.max_time):
-            findings = runner.snapshot()[0].search
-            self._end_prelude(findings)
+        if progress.is_grouping and (ended or runner.seconds > _GROUPING_SHARE * self.max_time):
+            labels = np.asarray(runner.snapshot()[0].search.labels)
+            self.algorithm = self._first_stage(labels)
             runner.restart(self.algorithm, from_x0=True)
-            self.progress = Progress(
-                spent + runner.repeats + self.stall, stage_start=spent, findings=named_leaves(findings)
-            )
+            self.progress = Progress(review_at=spent + runner.repeats + self.stall, stage_start=spent, labels=labels)
         elif ended:
             if self.stops_itself and not self.restarts:
                 return "converged"

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.compiled import Compiled
+from memejax.core.compiled import Compiled, compiled_for
 from memejax.core.mesh import float64
+from memejax.core.problem import Problem
 from memejax.spaces.domain import Domain
 from memejax.spaces.values import count_points, every_point
 
@@ -31,6 +32,17 @@ def _random_values(domain: Domain, best: Array, words: Array) -> Array:
     near = (np.arange(_BATCH)[:, None] < _BATCH // 4) & domain.smooth[None]
     shares = 1e-3 ** random.uniform(share_key, (_BATCH, 1))
     return domain.decode(jnp.where(near, centre + shares * (points - centre), points))
+
+
+def _one_random_point(problem: Problem, words: Array) -> Array:
+    return problem.domain.random_values(words, 1)[0]
+
+
+def random_start(problem: Problem, rng: np.random.Generator) -> np.ndarray:
+    # The first two words are the search's key.
+    words = rng.integers(2**32, size=4, dtype=np.uint32)[2:]
+    with float64():
+        return np.asarray(compiled_for(problem).jit(_one_random_point)(problem, words))
 
 
 def spare_point(

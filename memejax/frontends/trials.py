@@ -58,11 +58,6 @@ def has_failed(trial: Trial) -> bool:
     return not (math.isfinite(trial.value) and math.isfinite(violation(trial)))
 
 
-def standing(trial: Trial, sign: float) -> tuple[float, float]:
-    """Lower is better: feasibility, then value."""
-    return (math.inf, math.inf) if has_failed(trial) else (violation(trial), sign * trial.value)
-
-
 def _shapes(details: Outcome | None) -> dict[str, Any]:
     parts = {name: getattr(details, name, None) for name in ("constraints", "residuals")}
     return {name: None if part is None else np.shape(part) for name, part in parts.items()}
@@ -142,6 +137,8 @@ class Trials:
         return vars(self) | {"journal": None, "_replay": None}
 
     def check(self, value: float, details: Outcome | None, example: Outcome | None = None) -> None:
+        if details is None and self._is_plain:
+            return
         example = self.example or example
         if example is not None and math.isfinite(value) and _shapes(details) != _shapes(example):
             raise ValueError(

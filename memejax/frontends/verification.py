@@ -13,7 +13,7 @@ import numpy as np
 from memejax.core.problem import Problem
 from memejax.frontends.coarseness import fits_float32
 from memejax.frontends.probing import BATCH, Prober
-from memejax.frontends.trials import Caller, has_failed, standing
+from memejax.frontends.trials import Caller, has_failed, violation
 from memejax.frontends.workers import Pool
 from memejax.spaces.values import nearest
 from memejax.storage.checkpoint import RunFolder
@@ -97,10 +97,14 @@ class PythonCheck:
         self._problem = problem
         self._unit = np.asarray(problem.domain.unit)
 
+    def _standing(self, trial: Trial) -> tuple[float, float]:
+        """Which trial is most worth checking: feasibility first, then value."""
+        return (math.inf, math.inf) if has_failed(trial) else (violation(trial), self._problem.sign * trial.value)
+
     def run(self, caller: Caller, pool: Pool) -> None:
         # A call that crashed says nothing about the objective, which may have been fixed since.
         returned = (trial for trial in self._folder.journal().recorded() if not trial.error)
-        best = min(returned, key=lambda trial: standing(trial, self._problem.sign), default=None)
+        best = min(returned, key=self._standing, default=None)
         if best is None:
             return
 

@@ -13,7 +13,7 @@ from memejax.core.checks import require_instance, require_one_of, require_range,
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Loop, Plan, Update, focus_on
 from memejax.core.population import Population
-from memejax.core.pytree import repeat, rows, select, static
+from memejax.core.pytree import learned, repeat, rows, select, static
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.ga import GA
@@ -41,7 +41,7 @@ class MemeticState(WrapperState):
         impasse: Where the memes have converged. None for an evolver that makes a new start for every search.
     """
 
-    memory: Any
+    memory: Any = learned("memory")
     lanes: Lanes
     chains: Experience
     efforts: Array

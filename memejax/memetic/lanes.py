@@ -123,12 +123,13 @@ class Group:
         return Request(points.reshape(-1, points.shape[-1]), live.reshape(-1))
 
     def _tell(self, lanes: Lanes, request: Request, reply: Reply, key: Array) -> Lanes:
+        width = len(reply.heard) // len(lanes.meme)
         points, reply = jax.tree.map(
-            lambda leaf: leaf.reshape(len(lanes.meme), -1, *leaf.shape[1:]), (request.points, reply)
+            lambda leaf: leaf.reshape(len(lanes.meme), width, *leaf.shape[1:]), (request.points, reply)
         )
         tried = Population(points, reply.score)
         top = jax.vmap(lambda row: take(row, 0) if rows(row) == 1 else row.best(self.task.domain))(tried)
-        cost = reply.heard.sum(axis=1, dtype=jnp.int32)
+        cost = reply.cost.sum(axis=1, dtype=jnp.int32)
         active = cost > 0
         opening = active & lanes.first.failed
         first = select(opening, jax.vmap(lambda score: take(score, 0))(reply.score), lanes.first)

@@ -12,7 +12,7 @@ from memejax.core.checks import require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.core.pytree import Struct, concatenate, learned, repeat, select, static, take
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import Stagnation
@@ -32,13 +32,13 @@ class PIPEState(Struct):
         elitist: The next step is an elitist one. `sure` says that there may be something to prune.
     """
 
-    prototype: Prototype
-    samples: Population
-    elite: Population
+    prototype: Prototype = learned("prototype")
+    samples: Population = learned("samples")
+    elite: Population = learned("elite")
     guest: Population
     elitist: Array
     sure: Array
-    stagnation: Stagnation
+    stagnation: Stagnation = learned("stagnation")
 
 
 class PIPE(Algorithm[PIPEState]):

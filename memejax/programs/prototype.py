@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.checks import require_range, require_size
-from memejax.core.pytree import Struct, static, take
+from memejax.core.pytree import Struct, learned, static, take
 from memejax.programs.grammar import CONSTANT, EMPTY, Grammar
 from memejax.programs.growth import grow, random_constants
 from memejax.programs.program import Program
@@ -60,8 +60,8 @@ class Prototype(Struct):
         first: The first probabilities of the inner nodes and of the last level, [2, symbols].
     """
 
-    probabilities: Array
-    constants: Array
+    probabilities: Array = learned("probabilities")
+    constants: Array = learned("constants")
     first: Array
     grammar: Grammar = static()
 

@@ -2,17 +2,57 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from memejax.core.checks import is_traced
 from memejax.spaces.domain import Domain
 from memejax.spaces.layout import Layout
+from memejax.spaces.space import Values
 
 _MOST_COUNTED = 2**60
 
 
-def scales(domain: Domain, values: np.ndarray) -> np.ndarray:
+class Scales(NamedTuple):
+    """Turns coordinates into values and back, with no rounding or clipping, so that nothing is lost. JAX works too.
+
+    The fields are [..., variables], and their leading axes lead the arrays that are converted.
+    """
+
+    unit: Values
+    log: Values
+
+    @classmethod
+    def of(cls, domain: Domain) -> "Scales":
+        scales = cls(domain.unit, domain.log)
+        return scales if is_traced(scales) else cls(*map(np.asarray, scales))
+
+    def _like(self, array: Values) -> "Scales":
+        shape = (*self.unit.shape[:-1], *[1] * (array.ndim - self.unit.ndim), -1)
+        return Scales(self.unit.reshape(shape), self.log.reshape(shape))
+
+    def subset(self, indices: Values) -> "Scales":
+        """Those of some variables. An index past the end is padding."""
+        xp: Any = jnp if is_traced(self, indices) else np
+        last = self.unit.shape[-1] - 1
+        return Scales(*(xp.take_along_axis(own, xp.minimum(indices, last), axis=-1) for own in self._like(indices)))
+
+    def to_values(self, array: Values, is_length: bool) -> Values:
+        """A length on a log scale stays a length in the logarithm."""
+        xp: Any = jnp if is_traced(self, array) else np
+        unit, log = self._like(array)
+        return array * unit if is_length else xp.where(log, xp.exp(xp.where(log, array * unit, 0)), array * unit)
+
+    def to_coordinates(self, array: Values, is_length: bool) -> Values:
+        xp: Any = jnp if is_traced(self, array) else np
+        unit, log = self._like(array)
+        return (array if is_length else xp.where(log, xp.log(xp.where(log, array, 1)), array)) / unit
+
+
+def spans(domain: Domain, values: np.ndarray) -> np.ndarray:
     """How much each value changes, near these values, for a step as long as its range."""
     return np.asarray(domain.unit, float) * np.where(domain.log, np.abs(values), 1)
 
@@ -40,7 +80,7 @@ def require_inside(domain: Domain, layout: Layout, values: np.ndarray) -> None:
 
 def coordinates(domain: Domain, values: np.ndarray) -> np.ndarray:
     """In float64, whatever JAX's precision is, and neither clipped nor rounded."""
-    return np.where(domain.log, np.log(np.where(domain.log, values, 1), dtype=float), values) / np.asarray(domain.unit)
+    return np.asarray(Scales.of(domain).to_coordinates(np.asarray(values, float), is_length=False))
 
 
 def apart(domain: Domain, values: np.ndarray, others: np.ndarray, distance: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Python values as JSON and back, without pickle. Decoding imports nothing and calls no code that a file names."""
 
 import base64
+import dataclasses
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -92,7 +93,12 @@ def decode(data: Any) -> Any:
             settings["functions"] = [each.name for each in settings["functions"]]
             return Programs(**settings)
         case {"struct": name, "fields": fields}:
-            node = object.__new__(class_named(name, Struct))
+            kind = class_named(name, Struct)
+            declared = dataclasses.fields(kind)
+            required = {field.name for field in declared if field.default is dataclasses.MISSING}
+            if not required <= fields.keys() <= {field.name for field in declared}:
+                raise Opaque(f"a {name} with other fields than it has now")
+            node = object.__new__(kind)
             vars(node).update({field: decode(own) for field, own in fields.items()})
             return node
         case {"record": name, "items": items}:

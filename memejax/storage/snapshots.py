@@ -5,13 +5,15 @@ A folder holds numbered snapshots, of which the last two are kept. Each appears 
 
 __lazy_modules__ = ["tensorstore"]
 
+import contextlib
+import dataclasses
 import json
 import os
 import shutil
 import uuid
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,22 @@ import numpy as np
 import tensorstore
 from jax.experimental import multihost_utils
 
+from memejax.core.export import filled_from
 from memejax.core.mesh import to_host
 from memejax.storage.codec import Opaque, decode, encode
 from memejax.storage.files import CheckpointError, local_path, write_durably
+from memejax.storage.migrations import FORMAT, Stored, migrated_index, migrated_run
+from memejax.storage.states import (
+    Leaves,
+    described_states,
+    export_in,
+    filled,
+    is_state,
+    mismatch,
+    named_leaves,
+    state_without_class,
+)
 
-FORMAT = 2
 _PREFIX = "snapshot-"
 
 
@@ -36,23 +49,6 @@ class Damaged(CheckpointError):
 def require_format(found: Any, where: Any, known: int = FORMAT) -> None:
     if found not in range(1, known + 1):
         raise CheckpointError(f"{where} has format version {found!r}, and this memejax reads up to version {known}")
-
-
-def named_leaves(tree: Any) -> dict[str, Any]:
-    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def filled(like: Any, leaves: dict[str, Any]) -> Any:
-    """A tree with the structure of `like`, and the leaves that `named_leaves` gave of another."""
-    wanted = named_leaves(like)
-    for name in [*wanted, *leaves]:
-        kinds = [
-            "nothing" if name not in side else f"{getattr(side[name], 'dtype', 'a value')}{list(np.shape(side[name]))}"
-            for side in (leaves, wanted)
-        ]
-        if kinds[0] != kinds[1]:
-            raise CheckpointError(f"the checkpoint holds {kinds[0]} at {name}, where {kinds[1]} is expected")
-    return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in wanted])
 
 
 def snapshot_paths(folder: Path) -> list[Path]:
@@ -102,7 +98,7 @@ def _serialised(tree: Any) -> tuple[dict[str, Any], np.ndarray]:
             except Opaque as error:
                 raise TypeError(f"cannot save {name or 'this'}, which is or holds {error}") from None
         entries.append(entry)
-    index = {"structure": encode(jax.tree.structure(tree)), "leaves": entries}
+    index = {"structure": encode(jax.tree.structure(tree)), "leaves": entries, "states": described_states(tree)}
     data = np.concatenate(pieces)
     return {"format": FORMAT, "bytes": len(data), "checksum": _checksum(index, data), "index": index}, data
 
@@ -132,8 +128,16 @@ def _format_1_leaves(path: Path) -> np.ndarray:
     return tensorstore.open({"driver": "zarr", "kvstore": database, "path": "data"}).result().read().result()
 
 
-def _read(path: Path) -> tuple[Any, dict[str, Any]]:
-    """The encoded structure, and the leaves by name."""
+@dataclasses.dataclass(frozen=True)
+class _Snapshot:
+    """Its index, brought up to the present format, and its leaves by their paths."""
+
+    index: Stored
+    leaves: Leaves
+    stored_format: int
+
+
+def _read(path: Path) -> _Snapshot:
     try:
         header = json.loads((path / "header/metadata").read_bytes())
         require_format(header["format"], path)
@@ -145,8 +149,10 @@ def _read(path: Path) -> tuple[Any, dict[str, Any]]:
         raise Damaged(f"{path} is damaged: {str(error)[:200]}") from error
     if not intact:
         raise Damaged(f"{path} is damaged: its checksum does not match")
-    leaves, start = {}, 1
-    for entry in header["index"]["leaves"]:
+    index = migrated_index(header["index"], header["format"])
+    leaves = {}
+    start = 1
+    for entry in index["leaves"]:
         if "value" in entry:
             leaves[entry["name"]] = decode(entry["value"])
             continue
@@ -157,14 +163,52 @@ def _read(path: Path) -> tuple[Any, dict[str, Any]]:
         elif entry["on_device"] and jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype:
             leaf = jax.device_put(leaf)
         leaves[entry["name"]] = leaf
-    return header["index"]["structure"], leaves
+    return _Snapshot(index, leaves, header["format"])
 
 
-def _whole(structure: Any, leaves: dict[str, Any]) -> Any:
+def _without_states(encoded: object) -> object:
+    """An encoded structure with a leaf in place of each state."""
+    if isinstance(encoded, dict):
+        return 0 if encoded.get("struct") == "State" else {key: _without_states(own) for key, own in encoded.items()}
+    return [_without_states(own) for own in encoded] if isinstance(encoded, list) else encoded
+
+
+def _whole(snapshot: _Snapshot) -> Any:
+    """The tree as it was saved. States whose classes have changed since then come from their exports."""
+    index = snapshot.index
+    leaves = snapshot.leaves
+
+    def built(encoded: object, leaves: Mapping[str, object]) -> object:
+        structure = decode(encoded)
+        return filled(structure.unflatten([0] * structure.num_leaves), dict(leaves))  # type: ignore[arg-type]
+
+    with contextlib.suppress(Opaque):
+        return built(index["structure"], leaves)
     try:
-        return decode(structure).unflatten(leaves.values())
+        states = {each["path"]: state_without_class(each, leaves) for each in index["states"]}
+        return built(_without_states(index["structure"]), leaves | states)
     except Opaque as error:
         raise CheckpointError(f"what was saved holds {error}; pass a tree of the same structure as `like`") from None
+
+
+def _like(like: object, snapshot: _Snapshot) -> object:
+    """The saved leaves in the structure of `like`. A state with other fields than the saved one takes its export."""
+    leaves = dict(snapshot.leaves)
+    wanted = {jax.tree_util.keystr(keys): node for keys, node in jax.tree.leaves_with_path(like, is_leaf=is_state)}
+    for described in snapshot.index["states"]:
+        path = described["path"]
+        fresh = wanted.get(path)
+        saved = {name for name in leaves if name.startswith(path + ".")}
+        if is_state(fresh) and saved != {path + name for name in named_leaves(fresh)}:
+            try:
+                state = filled_from(export_in(described, leaves), fresh)
+            except ValueError as error:
+                raise CheckpointError(f"the checkpoint does not fit `like`: {error}") from None
+            leaves = {name: leaf for name, leaf in leaves.items() if name not in saved}
+            leaves |= {path + name: jnp.asarray(leaf) for name, leaf in named_leaves(state).items()}
+    if difference := mismatch(like, leaves):
+        raise CheckpointError(difference)
+    return filled(like, leaves)
 
 
 def intact_snapshots(folder: Path) -> Iterator[Any]:
@@ -172,7 +216,10 @@ def intact_snapshots(folder: Path) -> Iterator[Any]:
     errors, paths = [], snapshot_paths(folder)
     for path in paths:
         try:
-            yield _whole(*_read(path))
+            snapshot = _read(path)
+            tree = _whole(snapshot)
+            # The formula finder's snapshots have no runner, and a form of their own.
+            yield migrated_run(tree, snapshot.stored_format) if "runner" in tree else tree
         except Damaged as error:
             errors.append(error)
     if errors and len(errors) == len(paths):
@@ -190,10 +237,10 @@ def load(folder: str | os.PathLike, like: Any = None) -> Any:
     if not paths:
         raise FileNotFoundError(f"nothing was saved in {folder}")
     try:
-        structure, leaves = _read(paths[0])
+        snapshot = _read(paths[0])
     except Damaged as error:
         if len(paths) == 1:
             raise
-        structure, leaves = _read(paths[1])
+        snapshot = _read(paths[1])
         warnings.warn(f"{error}. The snapshot before it was loaded instead", stacklevel=2)
-    return _whole(structure, leaves) if like is None else filled(like, leaves)
+    return _whole(snapshot) if like is None else _like(like, snapshot)

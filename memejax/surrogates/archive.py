@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from memejax.core.outcome import Score
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, rows, take
+from memejax.core.pytree import Struct, learned, rows, take
 from memejax.core.task import Task
 from memejax.spaces.domain import Domain
 
@@ -31,12 +31,12 @@ class Archive(Struct):
         count: How many points have arrived; `asked_count` likewise.
     """
 
-    population: Population
-    outputs: Array
-    complete: Array
-    prints: Array
-    stamps: Array
-    count: Array
+    population: Population = learned("population")
+    outputs: Array = learned("outputs")
+    complete: Array = learned("complete")
+    prints: Array = learned("prints")
+    stamps: Array = learned("stamps")
+    count: Array = learned("count")
     asked: Array
     asked_prints: Array
     asked_count: Array

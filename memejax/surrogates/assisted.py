@@ -14,7 +14,7 @@ from memejax.core.checks import require_instance, require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Tick, Update, answered, focus_on
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, concatenate, repeat, select, static, take
+from memejax.core.pytree import Struct, concatenate, learned, repeat, select, static, take
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.cmaes import CMAES
@@ -44,13 +44,13 @@ class AssistedState(Struct):
         finished: The champion of an attempt that has just ended, or an empty row.
     """
 
-    inner: Any
-    chart: Chart
+    inner: Any = learned("inner")
+    chart: Chart = learned("whitening")
     settled: tuple[Any, Chart]
-    archive: Archive
-    forecast: Forecast
-    attempt: Attempt
-    stale: Array
+    archive: Archive = learned("archive")
+    forecast: Forecast = learned("forecast")
+    attempt: Attempt = learned("attempt")
+    stale: Array = learned("stale")
     rehearsing: Array
     pool: Population
     proposal: Array

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.population import Population
-from memejax.core.pytree import Struct, select, take
+from memejax.core.pytree import Struct, learned, select, take
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import clearly_beats
 from memejax.surrogates.proposals import latin_hypercube
@@ -27,9 +27,9 @@ class TrustRegion(Struct):
         leap: The last one with its predicted score, while its result is not back.
     """
 
-    radius: Array
-    wait: Array
-    patience: Array
+    radius: Array = learned("radius")
+    wait: Array = learned("wait")
+    patience: Array = learned("patience")
     leap: Population
 
     def is_due(self, task: Task) -> Array:
@@ -63,15 +63,15 @@ class Attempt(Struct):
         credit: The generations that the inner search may still take on the models.
     """
 
-    since: Array
+    since: Array = learned("since")
     design: Array
-    designed: Array
-    begun: Array
-    champion: Population
-    idle: Array
-    refits: Array
-    credit: Array
-    region: TrustRegion
+    designed: Array = learned("designed")
+    begun: Array = learned("begun")
+    champion: Population = learned("best")
+    idle: Array = learned("idle")
+    refits: Array = learned("refits")
+    credit: Array = learned("credit")
+    region: TrustRegion = learned("region")
 
     @classmethod
     def start(cls, task: Task, key: Array, size: int, since: Array) -> "Attempt":

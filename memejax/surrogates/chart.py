@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from memejax.core.pytree import Struct
+from memejax.core.pytree import Struct, learned
 from memejax.core.task import Task
 from memejax.evolvers.covariance import Covariance
 
@@ -32,8 +32,8 @@ def ordered(task: Task) -> Array:
 class Chart(Struct):
     """The centre and the covariance of the points that a search has proposed of late."""
 
-    centre: Array
-    covariance: Covariance
+    centre: Array = learned("centre", "point")
+    covariance: Covariance = learned("covariance")
 
     @classmethod
     def around(cls, centre: Array) -> "Chart":

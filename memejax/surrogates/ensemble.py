@@ -8,7 +8,7 @@ from jax import Array, nn
 
 from memejax.core import random
 from memejax.core.checks import require_instance, require_range, require_size
-from memejax.core.pytree import Struct
+from memejax.core.pytree import Struct, learned
 from memejax.surrogates.gaussian_process import GaussianProcess
 from memejax.surrogates.kernels import Quadratic, RadialBasis
 from memejax.surrogates.mlp import MLP
@@ -21,8 +21,8 @@ _LEAST_ERROR = 1e-9
 class EnsembleState(Struct):
     """Each model's state, and the running mean of the logarithm of its error."""
 
-    members: tuple[Any, ...]
-    log_errors: Array
+    members: tuple[Any, ...] = learned("members")
+    log_errors: Array = learned("log_errors")
 
 
 def log_error(predicted: Array, actual: Array) -> Array:

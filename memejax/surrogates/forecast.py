@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.outcome import Score, worst
-from memejax.core.pytree import Struct, take
+from memejax.core.pytree import Struct, learned, take
 from memejax.core.task import Task
 from memejax.surrogates.archive import Archive
 from memejax.surrogates.chart import Chart, feature_count
@@ -30,15 +30,15 @@ class Forecast(Struct):
         neighbours: The features of the points that were trained on, where `near`.
     """
 
-    chart: Chart
-    models: EnsembleState
-    offset: Array
-    scale: Array
-    log_error: Array
-    risk: Expansion
-    risky: Array
-    neighbours: Array
-    near: Array
+    chart: Chart = learned("whitening")
+    models: EnsembleState = learned("models")
+    offset: Array = learned("offset")
+    scale: Array = learned("scale")
+    log_error: Array = learned("log_error")
+    risk: Expansion = learned("risk")
+    risky: Array = learned("risky")
+    neighbours: Array = learned("neighbours")
+    near: Array = learned("near")
 
     @classmethod
     def blank(cls, task: Task, ensemble: Ensemble, rows: int, chart: Chart, key: Array) -> "Forecast":

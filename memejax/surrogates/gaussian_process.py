@@ -10,7 +10,7 @@ import optax
 from jax import Array, lax
 
 from memejax.core.checks import require_range, require_size
-from memejax.core.pytree import Struct, static
+from memejax.core.pytree import Struct, learned, static
 from memejax.surrogates.kernels import Expansion, cholesky, covariance_of, matern, products, slack_of, squares
 from memejax.surrogates.model import Samples, Surrogate
 
@@ -23,9 +23,9 @@ _DEVIATION = (1.0, 4.0, 4.0, 4.0, 4.0, 4.0)
 class ProcessState(Struct):
     """`settings` holds the logarithms above, then that of each feature's own length."""
 
-    expansion: Expansion
-    settings: Array
-    optimiser: Any
+    expansion: Expansion = learned("expansion")
+    settings: Array = learned("settings")
+    optimiser: Any = learned("optimiser")
 
 
 def _kernel(settings: Array, left: Array, right: Array) -> Array:

@@ -7,13 +7,13 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from memejax.core.checks import require_range
-from memejax.core.pytree import Struct, static
+from memejax.core.pytree import Struct, learned, static
 from memejax.surrogates.model import Samples, Surrogate
 
 
 class Expansion(Struct):
-    centres: Array
-    coefficients: Array
+    centres: Array = learned("centres")
+    coefficients: Array = learned("coefficients")
 
     @classmethod
     def blank(cls, rows: int, features: int) -> "Expansion":

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.checks import require_range, require_size
-from memejax.core.pytree import Struct, static
+from memejax.core.pytree import Struct, learned, static
 from memejax.surrogates.model import Samples, Surrogate
 
 # Far samples have small weights but would still swamp a step.
@@ -20,8 +20,8 @@ _LARGEST_INPUT = 30.0
 
 
 class NetworkState(Struct):
-    parameters: Any
-    optimiser: Any
+    parameters: Any = learned("parameters")
+    optimiser: Any = learned("optimiser")
 
 
 class MLP(Surrogate):

@@ -175,7 +175,7 @@ def hanging_once(release, at):
 
 @pytest.mark.parametrize("limit", [{"target": 0.5}, {"max_evals": 30}], ids=str)
 def test_a_call_that_hangs_does_not_hold_up_the_end(limit, monkeypatch):
-    monkeypatch.setattr("memejax.frontends.exchange_runner._LONG_WAIT", (10, 1.0), raising=False)
+    monkeypatch.setattr("memejax.frontends.host_runner._LONG_WAIT", (10, 1.0))
     release = threading.Event()
     fun, calls = hanging_once(release, at=2)
     # Were the run to wait for it, this would end the wait, and the test would fail.

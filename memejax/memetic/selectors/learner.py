@@ -8,7 +8,7 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.checks import require_range
-from memejax.core.pytree import Struct, static
+from memejax.core.pytree import Struct, learned, static
 from memejax.core.task import Task
 from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick, Selector
 from memejax.memetic.selectors.rewards import Horizon, Tally, Turns
@@ -26,11 +26,11 @@ class Memory(Struct):
         own: What only this kind of selector keeps.
     """
 
-    tally: Tally
-    horizon: Horizon
-    heard: Array
-    waited: Array
-    own: Any = None
+    tally: Tally = learned("rewards")
+    horizon: Horizon = learned("horizon")
+    heard: Array = learned("heard")
+    waited: Array = learned("waited")
+    own: Any = learned("own", default=None)
 
 
 class Learner(Selector):

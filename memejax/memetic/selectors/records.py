@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.checks import require_size
-from memejax.core.pytree import Struct, static
+from memejax.core.pytree import Struct, learned, static
 from memejax.core.task import Task
 from memejax.memetic.selector import NO_MEME, Experience
 from memejax.memetic.selectors.learner import Learner, Memory
@@ -25,11 +25,11 @@ class Records(Struct):
         weight: What decay has left of the record.
     """
 
-    points: Array
-    meme: Array
-    weight: Array
-    turns: Turns
-    oldest: Array
+    points: Array = learned("points", "point")
+    meme: Array = learned("meme")
+    weight: Array = learned("weight")
+    turns: Turns = learned("turns")
+    oldest: Array = learned("oldest")
 
     @classmethod
     def empty(cls, task: Task, capacity: int) -> "Records":

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from memejax.core.outcome import worst
-from memejax.core.pytree import Struct, select
+from memejax.core.pytree import Struct, learned, select
 from memejax.memetic.impasse import rounding
 from memejax.memetic.selector import Experience
 
@@ -27,9 +27,9 @@ def bounded(amount: Array) -> Array:
 class Turns(Struct):
     """The values `before` and `after` some turns, and their `cost` in evaluations. It is 0 in an empty place."""
 
-    before: Array
-    after: Array
-    cost: Array
+    before: Array = learned("before")
+    after: Array = learned("after")
+    cost: Array = learned("cost")
 
     @classmethod
     def empty(cls, *shape: int) -> "Turns":
@@ -48,8 +48,8 @@ class Turns(Struct):
 class Tally(Struct):
     """For each arm, a meme or a link: its accumulated raw rewards, and its `recent` turns, newest first."""
 
-    total: Array
-    recent: Turns
+    total: Array = learned("total")
+    recent: Turns = learned("recent")
 
     @classmethod
     def empty(cls, arms: int) -> "Tally":
@@ -92,9 +92,9 @@ class Horizon(Struct):
     credit as soon as another meme finds a better one.
     """
 
-    best: Array
-    drop: Array
-    ratio: Array
+    best: Array = learned("best")
+    drop: Array = learned("drop")
+    ratio: Array = learned("ratio")
 
     @classmethod
     def unknown(cls) -> "Horizon":

@@ -1,0 +1,169 @@
+"""The ledger of a Python objective. Results are entered in batches, since each call of JAX takes some microseconds."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from memejax.core.compiled import compiled_for
+from memejax.core.count import UNLIMITED, Count
+from memejax.core.ledger import Ledger, reaches
+from memejax.core.mesh import float64
+from memejax.core.outcome import Outcome
+from memejax.core.problem import Evaluation, Problem
+from memejax.core.pytree import select
+from memejax.frontends.packing import Packing, pack
+from memejax.frontends.trials import has_failed, violation
+from memejax.storage.journal import Trial
+
+_MOST_AT_ONCE = 64
+_MOST_NUMBERS = 2**14
+# The columns of a result. Its flat values come last, and its number is the aux that the ledger holds.
+_HEARD, _VALUE, _VIOLATION, _NUMBER, _ANSWER, _PROVISIONAL, _VALUES = range(7)
+
+
+def _open(problem: Problem) -> Ledger:
+    start = problem.domain.decode(problem.domain.home_lower) if problem.start is None else problem.start
+    return Ledger.open(problem, start, Count.of(UNLIMITED), jnp.asarray(-problem.sign * jnp.inf))
+
+
+def _enter(packing: Packing, problem: Problem, packed: Array, table: Array, trusted: Array) -> Array:
+    """The ledger after some results, then the evaluations that are left, then the best value after each result."""
+
+    def enter(ledger: Ledger, row: Array) -> tuple[Ledger, Array]:
+        constraints = row[None, _VIOLATION, None] if problem.task.constrained else None
+        got = Evaluation(Outcome(row[None, _VALUE], constraints, aux=row[None, _NUMBER]))
+        batch = (problem, row[None, _VALUES:], row[None, _HEARD] > 0, got, "value")
+        after = ledger.record(*batch, provisional=row[_PROVISIONAL] > 0)[0]  # type: ignore[arg-type]
+        if problem.noisy:
+            after = select(row[_ANSWER] > 0, ledger.record(*batch, answer=True)[0], after)  # type: ignore[arg-type]
+        return after, after.archive.value
+
+    ledger = packing.unpack(packed)
+    ledger, best = lax.scan(enter, ledger.with_limits(problem, ledger.budget, ledger.target, trusted), table)
+    return pack((ledger, ledger.left, best))
+
+
+class Books:
+    """`problem` has at most one constraint, which is a result's violation, and a number as its aux."""
+
+    def __init__(self, problem: Problem, failures: int) -> None:
+        """`failures` is how many results there have been, none of which was finite."""
+        self._problem = problem
+        self._sign = problem.sign
+        size = problem.domain.size
+        self._table = np.zeros((min(max(_MOST_NUMBERS // size, 1), _MOST_AT_ONCE), _VALUES + size))
+        self._waiting = 0
+        self._count = failures
+        self._auxes: dict[int, object] = {}
+        self._marks: list[int] = []
+        self._marked_values: list[float] = []
+        self._samples: list[Trial] = []
+        self.is_measured = not problem.noisy
+        with float64():
+            ledger = _blank_ledger(problem).replace(evaluations=Count.of(failures))
+            self._packing = Packing.of(ledger)
+        self._enter = compiled_for(problem).jit(_enter, self._packing, xla_backend_optimization_level=0)
+        self._load(ledger)
+
+    def _load(self, ledger: Ledger) -> None:
+        self._packed = pack(ledger, np)
+        self._target = float(ledger.target)
+        self._flush()
+
+    def limit(self, budget: int, target: float | None) -> None:
+        signed = -np.finfo(float).max if target is None else np.float64(self._sign * target)
+        self._load(self.ledger.replace(budget=Count.of(budget), target=signed))
+
+    def restore(self, ledger: Ledger, aux: object, is_measured: bool) -> None:
+        """Go on from a stored ledger, under the present limits. `aux` is that of its best point."""
+        own = self.ledger
+        self._count = int(ledger.evaluations)
+        self._auxes = {int(ledger.archive.aux): aux}
+        self.is_measured = is_measured
+        self._load(ledger.replace(budget=own.budget, target=own.target))
+
+    def add(self, trial: Trial, is_sample: bool = False, ends_answer: bool = False) -> None:
+        """Enter a result.
+
+        Args:
+            is_sample: It is a fresh sample of a noisy search's recommendation.
+            ends_answer: No more of those are to come, so their mean becomes the best value.
+        """
+        value = trial.value
+        if is_sample and not has_failed(trial):
+            self._samples = [*(each for each in self._samples if np.array_equal(each.values, trial.values)), trial]
+        is_answer = ends_answer and bool(self._samples) and np.array_equal(self._samples[-1].values, trial.values)
+        if is_answer:
+            trial = self._samples[-1]
+            value = float(np.mean([each.value for each in self._samples]))
+        broken = violation(trial)
+        row = self._table[self._waiting]
+        row[:_VALUES] = 1, value, broken, self._count, is_answer, not self.is_measured
+        row[_VALUES:] = trial.values
+        aux = None if trial.details is None else trial.details.aux
+        if aux is not None:
+            self._auxes[self._count] = aux
+        self._waiting += 1
+        self._count += 1
+        # The ledger must see at once a result that may end the run. An aux may be large, so few are kept waiting.
+        may_end = self._waiting >= self._left or reaches(self._sign * value, broken, self._target)
+        if may_end or is_answer or aux is not None or self._waiting == len(self._table):
+            self._flush()
+        self.is_measured |= is_answer
+
+    def _flush(self) -> None:
+        with float64():
+            answer = np.asarray(self._enter(self._problem, self._packed, self._table, np.bool(self.is_measured)))
+        size = len(self._packed)
+        best_values = answer[size + 1 :].tolist()
+        self._marked_values += [best_values[row] for row in self._marks]
+        self._packed = answer[:size]
+        self._left = int(answer[size])
+        self._marks = []
+        self._waiting = 0
+        self._table[:, _HEARD] = 0
+        self._table[:, _ANSWER] = 0
+        self._best_value = best_values[-1]
+        if self._auxes:
+            number = int(self._packing.unpack(self._packed).archive.aux)
+            self._auxes = {number: self._auxes.get(number)}
+
+    @property
+    def left(self) -> int:
+        """How many more evaluations may begin. It is 0 once the run is done."""
+        return max(self._left - self._waiting, 0)
+
+    @property
+    def ledger(self) -> Ledger:
+        """In NumPy, with every result entered."""
+        if self._waiting:
+            self._flush()
+        return self._packing.unpack(self._packed)
+
+    @property
+    def aux(self) -> object:
+        """That of the best point."""
+        best = self.ledger.archive
+        return self._auxes.get(int(best.aux)) if math.isfinite(best.value) else None
+
+    def mark(self) -> None:
+        """Note the best value as it is now, for the history."""
+        if self._waiting:
+            self._marks.append(self._waiting - 1)
+        else:
+            self._marked_values.append(self._best_value)
+
+    def marked_values(self) -> list[float]:
+        """Those noted since the last call."""
+        if self._marks:
+            self._flush()
+        values = self._marked_values
+        self._marked_values = []
+        return values
+
+
+def _blank_ledger(problem: Problem) -> Ledger:
+    return jax.device_get(compiled_for(problem).jit(_open)(problem))
