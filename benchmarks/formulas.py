@@ -18,7 +18,7 @@ import sympy
 import memejax as mj
 from benchmarks import laws
 from benchmarks.common import describe_machine, print_header, print_row
-from memejax.tables.table import Table
+from memejax.symbolic.tables.table import Table
 
 TABLES = {
     "airfoil_self_noise.dat": "TARGET",

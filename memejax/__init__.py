@@ -100,5 +100,5 @@ def __getattr__(name: str) -> Any:
     if name == "plot":
         return importlib.import_module("memejax.plot")
     if name == "SymbolicRegressor":
-        return importlib.import_module("memejax.frontends.regressor").SymbolicRegressor
+        return importlib.import_module("memejax.symbolic.regressor").SymbolicRegressor
     raise AttributeError(f"module 'memejax' has no attribute {name!r}")

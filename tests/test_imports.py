@@ -8,11 +8,11 @@ import memejax
 # A package may import from the layers before its own.
 LAYERS = [
     {"core"},
-    {"evolvers", "tables"},
+    {"evolvers"},
     {"programs"},
     {"composites", "memetic", "storage"},
-    {"coevolution", "surrogates", "regression"},
-    {"problems"},
+    {"coevolution", "surrogates", "symbolic"},
+    {"problems", "regression"},
     {"frontends"},
     {"plot"},
     {"cli"},

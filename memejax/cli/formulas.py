@@ -15,14 +15,15 @@ import typer
 from jax.experimental.compilation_cache import compilation_cache
 
 from memejax.cli.output import echo
-from memejax.regression.discovery import DEFAULT_SIZE, MOST_SIZE, discover
-from memejax.regression.model import Model
-from memejax.regression.model import predict as values_of
-from memejax.regression.search import Search
-from memejax.regression.vocabulary import DEFAULT_FUNCTIONS
-from memejax.regression.writing import to_latex, to_text
+from memejax.symbolic.formulas.model import Model
+from memejax.symbolic.formulas.model import predict as values_of
+from memejax.symbolic.formulas.vocabulary import DEFAULT_FUNCTIONS
+from memejax.symbolic.formulas.writing import to_latex, to_text
+from memejax.symbolic.search.discovery import DEFAULT_SIZE, MAX_SIZE, discover
+from memejax.symbolic.search.rounds import Search
 
-_HELD_OUT, _LEAST_TO_HOLD_OUT = 0.2, 8
+_HELD_OUT = 0.2
+_MIN_TO_HOLD_OUT = 8
 _SECONDS_BETWEEN_NEWS = 0.3
 
 TablePath = Annotated[
@@ -48,7 +49,7 @@ def _reporting(subject: Any = None) -> Iterator[None]:
 
 
 def _table(path: Path, wanted: list[str], sheet: str | None, encoding: str | None, decimal: str | None) -> Any:
-    from memejax.tables.table import Table
+    from memejax.symbolic.tables.table import Table
 
     if decimal not in (None, ".", ","):
         raise typer.BadParameter("it must be . or ,", param_hint="--decimal")
@@ -113,12 +114,17 @@ class _News:
     """Prints the best formula whenever it changes, but not faster than anyone can read."""
 
     def __init__(self, target: str, names: list[str]) -> None:
-        self._target, self._names, self._shown, self._at = target, names, None, -math.inf
+        self._target = target
+        self._names = names
+        self._shown = None
+        self._at = -math.inf
 
     def __call__(self, search: Search) -> None:
-        seconds, choice = search.seconds, search.choice
+        seconds = search.seconds
+        choice = search.choice
         if choice is not self._shown and choice.size > 1 and seconds - self._at >= _SECONDS_BETWEEN_NEWS:
-            self._shown, self._at = choice, seconds  # type: ignore[assignment]
+            self._shown = choice
+            self._at = seconds
             text = to_text(choice.formula, self._names, digits=4)
             _say(f"{seconds:5.1f} s  R² {1 - choice.loss / search.main.baseline:.6f}  {self._target} = {text}")
 
@@ -132,7 +138,7 @@ def fit(
     ignore: Annotated[list[str] | None, typer.Option(help="Columns to leave out, with commas between them.")] = None,
     sigma: Annotated[str | None, typer.Option(help="A column of the target's standard errors.")] = None,
     functions: Annotated[list[str] | None, typer.Option(help=f"By default {','.join(DEFAULT_FUNCTIONS)}.")] = None,
-    max_size: Annotated[int, typer.Option(min=1, max=MOST_SIZE, help="The most nodes in a formula.")] = DEFAULT_SIZE,
+    max_size: Annotated[int, typer.Option(min=1, max=MAX_SIZE, help="The most nodes in a formula.")] = DEFAULT_SIZE,
     sheet: Sheet = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -149,7 +155,7 @@ def fit(
         data = whole.select(target, _listed(ignore, whole.names), sigma)
     rows = len(data.y)
     weights = np.ones(rows) if data.sigma is None else (data.sigma.min() / data.sigma) ** 2
-    count = round(_HELD_OUT * rows) if rows >= _LEAST_TO_HOLD_OUT else 0
+    count = round(_HELD_OUT * rows) if rows >= _MIN_TO_HOLD_OUT else 0
     held, train = np.split(np.random.default_rng(seed).permutation(rows), [count])
     for note in (*data.notes, f"Fitting {data.target} to {', '.join(data.names)}, on {len(train):,} of {rows:,} rows."):
         _say(note)
@@ -169,7 +175,8 @@ def fit(
     except KeyboardInterrupt as interrupt:
         if not hasattr(interrupt, "model"):
             raise
-        model, interrupted = interrupt.model, True
+        model = interrupt.model
+        interrupted = True
     finally:
         if replaced:
             _configure_cache(replaced)
@@ -256,7 +263,8 @@ def predict(
     """Apply a saved model to a table, and print a CSV column with a line for each row under the header."""
     with _reporting():
         saved = Model.load(model)[0]
-        formula, used = saved.formula(index), saved.columns_used(index)
+        formula = saved.formula(index)
+        used = saved.columns_used(index)
     with _reporting(table):
         names = [saved.variables[at] for at in used]
         whole = _table(table, names or list(saved.variables), sheet, encoding, decimal)

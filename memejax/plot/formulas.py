@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from memejax.plot.canvas import axes_or_new
-from memejax.regression.model import Model, predict
-from memejax.tables.arrays import as_floats
+from memejax.symbolic.formulas.model import Model, predict
+from memejax.symbolic.tables.arrays import as_floats
 
 
 def _model_of(fitted: Any) -> Model:
@@ -19,7 +19,8 @@ def _model_of(fitted: Any) -> Model:
 
 def front(regressor: Any, ax: Axes | None = None) -> Axes:
     """The loss of each formula on the front against its size, with the chosen one marked."""
-    model, axes = _model_of(regressor), axes_or_new(ax)
+    model = _model_of(regressor)
+    axes = axes_or_new(ax)
     sizes, losses = np.array([entry[1:] for entry in model.front]).T
     if (losses >= 0).all() and losses.max() > 0:
         losses = np.maximum(losses, 1e-32 * losses.max())
@@ -33,7 +34,8 @@ def front(regressor: Any, ax: Axes | None = None) -> Axes:
 
 def predictions(regressor: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
     """The chosen formula's values against the true ones."""
-    model, axes = _model_of(regressor), axes_or_new(ax)
+    model = _model_of(regressor)
+    axes = axes_or_new(ax)
     y = as_floats(y)
     axes.plot(y, predict(model.formula(), as_floats(X)) if model is regressor else regressor.predict(X), ".")
     axes.axline((np.nanmean(y),) * 2, slope=1, color="grey", linewidth=1)

@@ -20,7 +20,8 @@ def program(program: Program, ax: Axes | None = None) -> Axes:
     """One program as a tree, or a tree for each output."""
     if not isinstance(program, Program) or program.shape:
         raise TypeError("expected one program, such as result.x or programs[0]")
-    axes, columns = axes_or_new(ax), itertools.count()
+    axes = axes_or_new(ax)
+    columns = itertools.count()
 
     def apply(primitive: Primitive, *arguments: Node) -> Node:
         return primitive.sign or primitive.name, "#cfe2f3", arguments
@@ -49,9 +50,11 @@ def prototype(run: Result | Info, space: Programs, ax: Axes | None = None, islan
     history = history_of(run)
     if "probabilities" not in history.details:
         raise ValueError("this run has no prototype; its algorithm must be, or contain, mj.PIPE")
-    evaluations, shares = np.asarray(history.evaluations), np.asarray(history.details["probabilities"])
+    evaluations = np.asarray(history.evaluations)
+    shares = np.asarray(history.details["probabilities"])
     shares = shares.reshape(len(shares), -1, *shares.shape[-2:])[:, island]
-    axes, palette = axes_or_new(ax), matplotlib.colormaps["tab20"]
+    axes = axes_or_new(ax)
+    palette = matplotlib.colormaps["tab20"]
     colours = [palette((2 * symbol + symbol // 10) % 20) for symbol in range(len(space.names))]
     names = [f"output {index}" if space.outputs > 1 else "root" for index in range(space.outputs)]
     for node in range(shares.shape[1]):

@@ -52,7 +52,8 @@ def models(run: Result | Info, ax: Axes | None = None) -> Axes:
     history = history_of(run)
     if "model_weights" not in history.details:
         raise ValueError("this run used no surrogates; its algorithm must be, or contain, mj.SurrogateAssisted")
-    weights, evaluations = history.details["model_weights"], np.asarray(history.evaluations)
+    weights = history.details["model_weights"]
+    evaluations = np.asarray(history.evaluations)
     # Islands report a column each.
     shares = [np.reshape(jax.device_get(own), (len(evaluations), -1)).mean(axis=1) for own in weights.values()]
     axes = axes_or_new(ax)

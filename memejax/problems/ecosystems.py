@@ -56,7 +56,8 @@ def coded_function(name: str) -> Testbed:
         whole = (bits.reshape(size, 16) * 2 ** np.arange(15, -1, -1)[None]).sum(axis=1)
         return function(bound * (2 * whole / (2**16 - 1) - 1))
 
-    ga, groups = _classic_ga(100, elites=1), np.arange(16 * size).reshape(size, 16)
+    ga = _classic_ga(100, elites=1)
+    groups = np.arange(16 * size).reshape(size, 16)
     return Testbed(Bits(16 * size), loss, Cooperative(ga, groups, schedule="turns", turn=1), ga)
 
 
@@ -69,7 +70,8 @@ def niche_targets(niches: int, seed: int = 0) -> np.ndarray:
 def schema_targets(seed: int = 0) -> np.ndarray:
     """Ten strings for each of three schemata on the same 32 places: all ones, ten ones first, and ten ones last."""
     rng = np.random.default_rng(seed)
-    targets, places = rng.integers(2, size=(30, 64)), np.sort(rng.permutation(64)[:32])
+    targets = rng.integers(2, size=(30, 64))
+    places = np.sort(rng.permutation(64)[:32])
     targets[:, places] = np.repeat([np.ones(32), np.arange(32) < 10, np.arange(32) >= 22], 10, axis=0)
     return targets
 
@@ -96,7 +98,8 @@ def string_cover(targets: Any, species: int, emergent: bool = False) -> Testbed:
         emergence = Emergence(
             window=5, gain=0.5, least_contribution=5.0, contribution=lambda x: cover_shares(x, targets)
         )
-    ga, groups = _classic_ga(50, elites=0), [("strings", row) for row in range(species)]
+    ga = _classic_ga(50, elites=0)
+    groups = [("strings", row) for row in range(species)]
     algorithm = Cooperative(ga, groups, schedule="turns", turn=1, refresh="evaluate", emergence=emergence)
     return Testbed(space, lambda x: -cover_shares(x, targets).sum(), algorithm, ga)
 
@@ -129,7 +132,8 @@ def two_spirals(capacity: int = 20) -> Testbed:
     space = {"output": Box(-20, 20, shape=3 + capacity), "units": Box(-reach, reach), "alive": Bits(capacity)}
 
     def loss(x: dict[str, Any]) -> Array:
-        margins, unborn = classes * cascade(x, points), (1 - x["alive"]) * (x["output"][3:] - 0.2) ** 2
+        margins = classes * cascade(x, points)
+        unborn = (1 - x["alive"]) * (x["output"][3:] - 0.2) ** 2
         return jnp.where((margins > 0).all(), 0, jax.nn.softplus(-margins).sum() + unborn.sum())
 
     emergence = Emergence(window=1, gain=5.0, least_contribution=0.01)
@@ -154,7 +158,8 @@ def forager(rules: int = 6, episodes: int = 16, moves: int = 40) -> Testbed:
 
         def move(pose: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Any]:
             place, heading = pose
-            to_food, to_hazard = (food - place) / heading, (hazard - place) / heading
+            to_food = (food - place) / heading
+            to_hazard = (hazard - place) / heading
             senses = jnp.stack(
                 [jnp.angle(to_food) / np.pi, jnp.angle(to_hazard) / np.pi, jnp.minimum(2 * abs(to_hazard) - 1, 1)], 1
             )

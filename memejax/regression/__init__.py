@@ -1,1 +1,1 @@
-"""From a table to a formula. Formulas are edited on the host, and their constants fitted by the interpreter."""
+"""Pickles of a `SymbolicRegressor` from memejax 0.1.0 name classes in this package. The code is in `symbolic`."""

@@ -9,7 +9,8 @@ import memejax as mj
     ("name", "optimum"), [("rastrigin", 0), ("schwefel", 420.9687), ("griewank", 0), ("ackley", 0)]
 )
 def test_a_coded_function_is_near_zero_at_its_published_optimum(name, optimum):
-    bed, (_, size, bound) = mj.problems.coded_function(name), mj.problems.ecosystems.CODED_FUNCTIONS[name]
+    bed = mj.problems.coded_function(name)
+    (_, size, bound) = mj.problems.ecosystems.CODED_FUNCTIONS[name]
     bits = np.tile(list(map(int, f"{round((optimum / bound + 1) / 2 * 65535):016b}")), size)
     assert abs(bed.loss(bits)) < 0.01 < bed.loss(np.roll(bits, 1))
 
@@ -22,7 +23,8 @@ def test_species_beat_the_same_ga_on_the_whole_string():
 
 
 def test_the_cascade_is_the_network_that_it_says():
-    rng, (points, classes) = np.random.default_rng(0), mj.problems.spiral_points()
+    rng = np.random.default_rng(0)
+    (points, classes) = mj.problems.spiral_points()
     x = {"units": rng.normal(size=(3, 5)), "output": rng.normal(size=6), "alive": np.array([1, 0, 1])}
     signals = np.column_stack([np.ones(194), points / 2])
     for weights, alive in zip(x["units"], x["alive"], strict=True):
@@ -34,6 +36,7 @@ def test_the_cascade_is_the_network_that_it_says():
 
 
 def test_the_forager_does_better_with_rules_that_turn_toward_the_food():
-    loss, bearings = jax.jit(mj.problems.forager().loss), np.linspace(-0.5, 0.5, 12)
+    loss = jax.jit(mj.problems.forager().loss)
+    bearings = np.linspace(-0.5, 0.5, 12)
     toward, away = (np.outer(bearings, [1, 0, 0, turn]) for turn in (2, -2))
     assert loss({"first": toward[:6], "second": toward[6:]}) < loss({"first": away[:6], "second": away[6:]}) / 2

@@ -1,0 +1,1 @@
+"""The search for the structure of a formula. It runs on the host, and hands each candidate to `fitting`."""
