@@ -1,14 +1,13 @@
 """Arrays and DataFrames as they are passed in, made ready for a conversion to floats."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from memejax.core.missing import unmasked
 
 
-def with_nan(values: Any) -> Any:
+def with_nan(values: ArrayLike | pd.DataFrame | None) -> ArrayLike | pd.DataFrame | None:
     """The same, with NaN for each number that is masked or missing. Labels that would pass for numbers are refused."""
     values = unmasked(values)
     if isinstance(values, pd.DataFrame):
@@ -26,5 +25,5 @@ def with_nan(values: Any) -> Any:
     return cells.astype(float)
 
 
-def as_floats(values: Any) -> np.ndarray:
+def as_floats(values: ArrayLike | pd.DataFrame) -> np.ndarray:
     return np.asarray(with_nan(values), float)

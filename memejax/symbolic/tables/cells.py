@@ -11,13 +11,16 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 # In the order of how rarely each is anything but a separator. None is blanks.
 _SEPARATORS = ("\t", ";", ",", "|", None)
-_SAMPLED_LINES = 300
+# The header and the separator are chosen from this many lines.
+SAMPLED_LINES = 300
+# A header is above numbers if they come in the first two rows with cells, among this many.
+_ROWS_UNDER_HEADER = 7
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d([\d.,]|[ '\u00a0\u202f](?=\d{3}))*([eE][-+]?\d+)?")
 
 
@@ -42,7 +45,8 @@ def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def _names(cells: Sequence[Any]) -> list[str]:
+def _names(cells: Sequence[object]) -> list[str]:
+    """The cells as text with single spaces, up to the last that is not empty."""
     names = ["" if pd.isna(cell) else " ".join(str(cell).split()) for cell in cells]
     return names[: max((at + 1 for at, name in enumerate(names) if name), default=0)]
 
@@ -52,15 +56,18 @@ def _header(rows: list[list[str]], wanted: Sequence[str]) -> tuple[int, int]:
     keys = set(map(plain, wanted))
     last_width = next((len(row) for row in reversed(rows) if row), 0)
 
-    def likeness(at: int) -> tuple[int, bool, int]:
-        row = rows[at]
-        following = [own for own in rows[at + 1 : at + 8] if own][:2]
-        found = len(keys & set(map(plain, row))) * (sum(map(bool, row)) > 1 or len(keys) == 1 == last_width)
-        words = sum(bool(cell) and not _is_number(cell) for cell in row)
-        return found, words > 0 and any(_is_number(cell) for own in following for cell in own), words
+    def header_score(index: int) -> tuple[int, bool, int]:
+        row = rows[index]
+        # A lone cell is a title, unless the table has only one column.
+        may_be_header = sum(map(bool, row)) > 1 or len(keys) == 1 == last_width
+        num_found = len(keys & set(map(plain, row))) if may_be_header else 0
+        num_words = sum(bool(cell) and not _is_number(cell) for cell in row)
+        following = [other for other in rows[index + 1 : index + 1 + _ROWS_UNDER_HEADER] if other][:2]
+        is_above_numbers = num_words > 0 and any(_is_number(cell) for other in following for cell in other)
+        return num_found, is_above_numbers, num_words
 
-    place = max(range(len(rows)), key=likeness)
-    return place, likeness(place)[0]
+    place = max(range(len(rows)), key=header_score)
+    return place, header_score(place)[0]
 
 
 def _records(lines: list[str], separator: str | None) -> tuple[list[list[str]], list[int]]:
@@ -73,41 +80,56 @@ def _records(lines: list[str], separator: str | None) -> tuple[list[list[str]], 
     return [row for row, _ in rows], [end for _, end in rows]
 
 
-def _from_text(text: str, wanted: Sequence[str]) -> Cells:
-    lines = list(itertools.islice(io.StringIO(text), _SAMPLED_LINES))
+def _require_closed_quotes(body: pd.DataFrame, separator: str) -> None:
+    """A stray quote makes one cell of the rows after it, which then holds line breaks, separators and numbers."""
+    swallowed = re.compile(rf"\n.*(\n|[{separator}]).*\d.*[{separator}].*\d|\d[{separator}].*\d\n")
+    for (line, _), cell in body.stack().dropna().items():
+        if swallowed.search(cell):
+            raise TableError(f"a quote that opens on line {line} seems to run over the rows after it")
 
-    def promise(separator: str | None) -> tuple[int, bool]:
+
+def _from_text(text: str, wanted: Sequence[str]) -> Cells:
+    lines = list(itertools.islice(io.StringIO(text), SAMPLED_LINES))
+
+    def separator_score(separator: str | None) -> tuple[int, bool]:
+        """How many wanted names it finds, and whether it gives several columns with numbers in most rows."""
         try:
             rows = _records(lines, separator)[0]
         except csv.Error:
             return -1, False
-        place, found = _header(rows, wanted)
+        place, num_found = _header(rows, wanted)
         under = [row for row in rows[place + 1 :] if row]
-        return found, len(rows[place]) > 1 and sum(any(map(_is_number, row)) for row in under) > len(under) / 2
+        num_with_numbers = sum(any(map(_is_number, row)) for row in under)
+        return num_found, len(rows[place]) > 1 and num_with_numbers > len(under) / 2
 
-    separator = max(_SEPARATORS, key=promise)
+    separator = max(_SEPARATORS, key=separator_score)
     rows, ends = _records(lines, separator)
     place = _header(rows, wanted)[0]
     names = rows[place]
     end = ends[place]
+    widths = [line.count(separator) + 1 if separator else len(line.split()) for line in lines[end - 1 :]]
     # Room for a few cells past the header, so that they can be reported by their line.
-    width = 1 + max(
-        len(names), *(line.count(separator) + 1 if separator else len(line.split()) for line in lines[end - 1 :])
-    )
-    settings: dict[str, Any] = {"sep": separator or r"\s+", "skipinitialspace": separator != "\t", "dtype": object}
-    settings |= {"skip_blank_lines": False, "keep_default_na": False, "na_values": [""], "index_col": False}
+    width = 1 + max(len(names), *widths)
     source = text[sum(map(len, lines[:end])) :]
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            body = pd.read_csv(io.StringIO(source), header=None, names=range(width), **settings)
+            body = pd.read_csv(
+                io.StringIO(source),
+                sep=separator or r"\s+",
+                header=None,
+                names=range(width),
+                index_col=False,
+                dtype=object,
+                skipinitialspace=separator != "\t",
+                skip_blank_lines=False,
+                keep_default_na=False,
+                na_values=[""],
+            )
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         raise TableError(f"the rows under the header, which is line {end}, do not fit it: {error}") from None
     body = body.set_axis(body.index + end + 1)
     if separator and len(body) < source.count("\n"):
-        swallowed = re.compile(rf"\n.*(\n|[{separator}]).*\d.*[{separator}].*\d|\d[{separator}].*\d\n")
-        for line, cell in body.stack().dropna().items():
-            if swallowed.search(cell):
-                raise TableError(f"a quote that opens on line {line[0]} seems to run over the rows after it")
+        _require_closed_quotes(body, separator)
     return Cells(names, body, separator)
 
 
@@ -125,23 +147,24 @@ def _from_workbook(path: Path, sheet: str | None, wanted: Sequence[str]) -> Cell
             )
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, SyntaxError, ValueError) as error:
         raise TableError(f"it is not a sound xlsx workbook: {error}") from None
-    found = {}
+    tables = {}
+    num_found = {}
     for name, frame in sheets.items():
-        if len(frame) and (sheet is None or (name == sheet if sheet in sheets else plain(name) == plain(sheet))):
-            rows = [_names(row) for row in frame.head(_SAMPLED_LINES).to_numpy()]
-            place, matches = _header(rows, wanted)
-            found[name] = matches, Cells(rows[place], frame.set_axis(frame.index + 1).iloc[place + 1 :], "")
-    best = [name for name, (matches, _) in found.items() if matches == max(own for own, _ in found.values())]
-    if len(best) != 1:
-        cause = (
-            "several sheets could be meant"
-            if best
-            else "no sheet has cells"
-            if sheet is None
-            else f"no sheet {sheet!r} has cells"
-        )
-        raise TableError(f"{cause}; choose one of {', '.join(map(repr, best or sheets))} with --sheet")
-    return found[best[0]][1]
+        is_meant = sheet is None or (name == sheet if sheet in sheets else plain(name) == plain(sheet))
+        if len(frame) and is_meant:
+            rows = [_names(row) for row in frame.head(SAMPLED_LINES).to_numpy()]
+            place, num_found[name] = _header(rows, wanted)
+            tables[name] = Cells(rows[place], frame.set_axis(frame.index + 1).iloc[place + 1 :], "")
+    best = [name for name, count in num_found.items() if count == max(num_found.values())]
+    if len(best) == 1:
+        return tables[best[0]]
+    if best:
+        cause = "several sheets could be meant"
+    elif sheet is None:
+        cause = "no sheet has cells"
+    else:
+        cause = f"no sheet {sheet!r} has cells"
+    raise TableError(f"{cause}; choose one of {', '.join(map(repr, best or sheets))} with --sheet")
 
 
 def read_cells(path: Path, wanted: Sequence[str], sheet: str | None = None, encoding: str | None = None) -> Cells:

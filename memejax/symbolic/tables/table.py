@@ -9,16 +9,24 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from memejax.symbolic.tables.cells import TableError, plain, read_cells
+from memejax.symbolic.tables.cells import SAMPLED_LINES, TableError, plain, read_cells
 from memejax.symbolic.tables.numbers import Column
 
 _SUMMARY = re.compile(
     r"\s*((grand |sub)?totals?|sums?|means?|averages?|avg|median|min(imum)?|max(imum)?|count|sd|st(andar)?d.*)\s*:?\s*",
     re.IGNORECASE,
 )
+_MAX_FOOTER_ROWS = 12
+# A second header is looked for in this many rows of text.
+_MAX_TEXT_ROWS = 1000
+# An error lists a header of up to this many names, and of a longer one only the closest.
+_MAX_NAMES_SHOWN = 20
+_CLOSEST_NAMES_SHOWN = 10
 
 
 class Selection(NamedTuple):
+    """What a fit takes from a table. `sigma` holds the standard errors of `y`, and `notes` say what is left out."""
+
     names: list[str]
     X: np.ndarray
     target: str
@@ -34,7 +42,7 @@ def counted(count: int | np.integer, noun: str) -> str:
 def _footer(body: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
     """The last rows that are each labelled as a summary, with a label that no other row has."""
     footer = np.zeros(len(body), bool)
-    for at in np.flatnonzero(rows)[::-1][:12]:
+    for at in np.flatnonzero(rows)[::-1][:_MAX_FOOTER_ROWS]:
         labels = [
             (place, cell) for place, cell in body.iloc[at].items() if isinstance(cell, str) and _SUMMARY.fullmatch(cell)
         ]
@@ -42,6 +50,23 @@ def _footer(body: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
             break
         footer[at] = True
     return footer
+
+
+def _may_group_with_points(body: pd.DataFrame, separator: str | None) -> bool:
+    """Beside semicolons or decimal commas, a point may well group thousands."""
+    if separator in (";", ","):
+        return separator == ";"
+    text = "\n".join(map(str, body.head(SAMPLED_LINES).to_numpy().ravel()))
+    return re.search(r"\d,\d", text) is not None
+
+
+def _decimal_mark(columns: Sequence[Column]) -> str | None:
+    """The mark that some numbers need, unless others need the other one."""
+    needs_point = any(column.needs_point for column in columns if column.is_numeric)
+    needs_comma = any(column.needs_comma for column in columns if column.is_numeric)
+    if needs_point == needs_comma:
+        return None
+    return "." if needs_point else ","
 
 
 class Table:
@@ -56,15 +81,13 @@ class Table:
         decimal: str | None = None,
     ) -> None:
         self.names, body, separator = read_cells(path, wanted, sheet, encoding)
-        # Beside semicolons or decimal commas, a point may well group thousands.
-        doubtful = separator == ";" or (
-            separator != "," and re.search(r"\d,\d", "\n".join(map(str, body.head(300).to_numpy().ravel())))
-        )
-        columns = [Column(body[label], decimal == "." or (decimal is None and not doubtful)) for label in body]
+        points_are_decimal = decimal == "." or (decimal is None and not _may_group_with_points(body, separator))
+        columns = [Column(body[label], points_are_decimal) for label in body]
         self.lines = body.index.to_numpy()
         self._notes: list[str] = []
         filled = np.array([column.filled for column in columns]).reshape(len(columns), -1)
-        has_number = np.any([np.isfinite(own.point) | np.isfinite(own.comma) for own in columns], axis=0)
+        has_number = np.any([column.has_number for column in columns], axis=0)
+        # The rows in use. At first they are all that hold anything.
         self._rows = has_number.copy()
         self._rows[~has_number] = (
             body[~has_number].map(lambda cell: not pd.isna(cell) and bool(str(cell).strip())).any(axis=1)
@@ -85,16 +108,13 @@ class Table:
             raise TableError("it has no rows of numbers under a header of names")
         self._body = body
         self._columns = columns[: len(self.names)]
-        points, commas = (
-            any(getattr(own, mark) for own in self._columns if own.is_numeric) for mark in ("points", "commas")
-        )
-        self._decimal = decimal or (None if points == commas else "." if points else ",")
+        self._decimal = decimal or _decimal_mark(self._columns)
 
     def _require_one_header(self, text: pd.DataFrame) -> None:
         names = [plain(name) for name in self.names]
-        for line, *cells in text.head(1000).itertuples():
-            own = [plain(cell) if isinstance(cell, str) else "" for cell in cells]
-            if len(set(own) & set(names) - {""}) > 1 and own[: len(names)] != names:
+        for line, *cells in text.head(_MAX_TEXT_ROWS).itertuples():
+            words = [plain(cell) if isinstance(cell, str) else "" for cell in cells]
+            if len(set(words) & set(names) - {""}) > 1 and words[: len(names)] != names:
                 raise TableError(f"line {line} is a second header with other columns; keep one table in each file")
 
     def _leave_out(self, rows: np.ndarray, why: str) -> None:
@@ -112,16 +132,18 @@ class Table:
         Args:
             known: The other names in use. Where only case or spacing tells one of them from this one, those count.
         """
-        found = [at for at, own in enumerate(self.names) if own == name]
+        found = [at for at, heading in enumerate(self.names) if heading == name]
         if not found and all(other == name or plain(other) != plain(name) for other in known):
-            found = [at for at, own in enumerate(self.names) if plain(own) == plain(name)]
+            found = [at for at, heading in enumerate(self.names) if plain(heading) == plain(name)]
         if len(found) > 1:
             raise TableError(
                 f"{name!r} could be any of the columns {', '.join(str(at + 1) for at in found)}; rename one"
             )
         if found:
             return found[0]
-        shown = self.names if len(self.names) <= 20 else difflib.get_close_matches(name, self.names, 10, 0)
+        shown = self.names
+        if len(shown) > _MAX_NAMES_SHOWN:
+            shown = difflib.get_close_matches(name, self.names, _CLOSEST_NAMES_SHOWN, cutoff=0)
         raise TableError(f"it has no column {name!r}. Its header was read as {', '.join(map(repr, shown))}")
 
     def numbers(self, places: Sequence[int]) -> np.ndarray:
@@ -151,38 +173,46 @@ class Table:
         rows = self._rows & ~footer
         notes = self._notes + self._left_out(footer, "of totals or statistics")
         others = [
-            at for at, own in enumerate(self._columns) if at not in skipped and (self.names[at] or own.filled.any())
+            at
+            for at, column in enumerate(self._columns)
+            if at not in skipped and (self.names[at] or column.filled.any())
         ]
         used = [at for at in others if self.names[at] and self._columns[at].is_numeric]
-        if unused := [
-            repr(self.names[at]) if self.names[at] else f"number {at + 1}" for at in others if at not in used
-        ]:
+        unused = [repr(self.names[at]) if self.names[at] else f"number {at + 1}" for at in others if at not in used]
+        if unused:
             notes.append(
                 f"Left out {counted(len(unused), 'column')} of text, or without a name or values: {', '.join(unused)}."
             )
+        target_name = self.names[special[0]]
         if not used:
-            raise TableError(" ".join([f"it has no column of numbers beside {self.names[special[0]]!r}.", *notes]))
+            raise TableError(" ".join([f"it has no column of numbers beside {target_name!r}.", *notes]))
+
+        # Each column is looked up by its name again, which refuses two of one name.
         table = self.numbers([*(self.place(self.names[at]) for at in used), *special])[rows]
-        gaps = np.isnan(table)
         lines = self.lines[rows]
-        if gaps.any():
-            where = [
-                f"{count:,} in {self.names[at]!r}"
-                for at, count in zip(used + special, gaps.sum(axis=0), strict=True)
-                if count
-            ]
+        gaps = np.isnan(table)
+        is_incomplete = gaps.any(axis=1)
+        if is_incomplete.any():
+            counts = zip(used + special, gaps.sum(axis=0), strict=True)
+            where = ", ".join(f"{count:,} in {self.names[at]!r}" for at, count in counts if count)
             notes.append(
-                f"Left out {counted(gaps.any(axis=1).sum(), 'row')} with a value that is missing or no number "
-                f"({', '.join(where)}), from line {lines[gaps.any(axis=1).argmax()]}."
+                f"Left out {counted(is_incomplete.sum(), 'row')} with a value that is missing or no number "
+                f"({where}), from line {lines[is_incomplete.argmax()]}."
             )
-        table = table[~gaps.any(axis=1)]
-        lines = lines[~gaps.any(axis=1)]
+        table = table[~is_incomplete]
+        lines = lines[~is_incomplete]
         if not len(table):
             raise TableError(" ".join(["no row is complete.", *notes, "Leave a column out with --ignore"]))
-        if sigma is not None and (table[:, -1] <= 0).any():
-            raise TableError(
-                f"the errors in {sigma!r} must be positive, and line {lines[(table[:, -1] <= 0).argmax()]}'s is not"
-            )
-        names = [self.names[at] for at in used]
+
         errors = None if sigma is None else table[:, -1]
-        return Selection(names, table[:, : len(used)], self.names[special[0]], table[:, len(used)], errors, notes)
+        if errors is not None and (errors <= 0).any():
+            line = lines[(errors <= 0).argmax()]
+            raise TableError(f"the errors in {sigma!r} must be positive, and line {line}'s is not")
+        return Selection(
+            names=[self.names[at] for at in used],
+            X=table[:, : len(used)],
+            target=target_name,
+            y=table[:, len(used)],
+            sigma=errors,
+            notes=notes,
+        )
