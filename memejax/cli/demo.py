@@ -12,6 +12,10 @@ from memejax.frontends.minimize import minimize
 from memejax.problems import LENNARD_JONES_BEST, lennard_jones
 
 _SIZES = ", ".join(map(str, LENNARD_JONES_BEST))
+# Each coordinate lies within this distance of 0.
+_BOUND = 2.5
+# The best known energies are given to six decimals.
+_ENERGY_TOLERANCE = 1e-6
 
 
 def demo(
@@ -32,8 +36,8 @@ def demo(
     known = LENNARD_JONES_BEST[atoms]
     echo(f"Arranging {atoms} atoms ({3 * atoms} variables). The best known energy is {known:.6f}.")
     with jax.enable_x64(True):
-        bounds = [(-2.5, 2.5)] * (3 * atoms)
-        result = minimize(lennard_jones, bounds, target=known + 1e-6, max_time=max_time, seed=seed)
+        bounds = [(-_BOUND, _BOUND)] * (3 * atoms)
+        result = minimize(lennard_jones, bounds, target=known + _ENERGY_TOLERANCE, max_time=max_time, seed=seed)
     verdict = "the best known" if result.success else "short of the best known"
     echo(f"Found {result.fun:.6f}, {verdict}, in {result.nfev:,} evaluations and {result.seconds:.2f} s.")
 

@@ -1,12 +1,14 @@
 """`memejax fit` and `memejax predict`."""
 
+__lazy_modules__ = ["memejax.symbolic.tables.table"]
+
 import contextlib
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
 import jax
 import numpy as np
@@ -15,16 +17,25 @@ import typer
 from jax.experimental.compilation_cache import compilation_cache
 
 from memejax.cli.output import echo
+from memejax.symbolic.fitting.fitter import Fit
 from memejax.symbolic.formulas.model import Model
 from memejax.symbolic.formulas.model import predict as values_of
 from memejax.symbolic.formulas.vocabulary import DEFAULT_FUNCTIONS
 from memejax.symbolic.formulas.writing import to_latex, to_text
 from memejax.symbolic.search.discovery import DEFAULT_SIZE, MAX_SIZE, discover
 from memejax.symbolic.search.rounds import Search
+from memejax.symbolic.tables.table import Selection, Table
 
-_HELD_OUT = 0.2
-_MIN_TO_HOLD_OUT = 8
-_SECONDS_BETWEEN_NEWS = 0.3
+_DEFAULT_SECONDS = 10.0
+_HELD_OUT_SHARE = 0.2
+_MIN_ROWS_TO_HOLD_OUT = 8
+_SECONDS_BETWEEN_UPDATES = 0.3
+_DIGITS_SHOWN = 4
+_MAX_POINTS_DRAWN = 5000
+# Code that compiles faster than this is not worth a file in the cache.
+_MIN_COMPILE_SECONDS = 0.2
+# The shell's status for a program that was ended by Ctrl-C.
+_INTERRUPTED_STATUS = 130
 
 TablePath = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, metavar="TABLE", help="CSV, TSV, blank-separated or xlsx.")
@@ -35,12 +46,22 @@ Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , wher
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and all else on standard error.")]
 
 
+class _FrontRow(TypedDict):
+    """A formula of the front as `--json` prints it. `r2` is on the rows held out."""
+
+    size: int
+    loss: float
+    r2: float | None
+    formula: str
+
+
 def _say(text: str) -> None:
     echo(text, err=True)
 
 
 @contextlib.contextmanager
-def _reporting(subject: Any = None) -> Iterator[None]:
+def _reporting(subject: Path | None = None) -> Iterator[None]:
+    """Turn an error in the user's input into a message and an exit status."""
     try:
         yield
     except (ValueError, OSError, IndexError) as error:
@@ -48,43 +69,43 @@ def _reporting(subject: Any = None) -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def _table(path: Path, wanted: list[str], sheet: str | None, encoding: str | None, decimal: str | None) -> Any:
-    from memejax.symbolic.tables.table import Table
-
+def _table(path: Path, wanted: list[str], sheet: str | None, encoding: str | None, decimal: str | None) -> Table:
     if decimal not in (None, ".", ","):
         raise typer.BadParameter("it must be . or ,", param_hint="--decimal")
     return Table(path, wanted, sheet, encoding, decimal)
 
 
-def _listed(options: list[str] | None, whole: list[str]) -> list[str]:
+def _listed(options: list[str] | None, known_names: list[str]) -> list[str]:
     """Options that may be repeated or hold commas, unless the comma is part of a known name."""
-    parts = (part for own in options or [] for part in ([own] if own in whole else own.split(",")))
+    parts = []
+    for option in options or []:
+        parts += [option] if option in known_names else option.split(",")
     return [part.strip() for part in parts if part.strip()]
 
 
 def _require_writable(table: Path, outputs: dict[str, Path | None]) -> None:
     """Before the search, so that its result is not lost."""
     given = {hint: path for hint, path in outputs.items() if path is not None}
+    resolved = [path.resolve() for path in given.values()]
     for hint, path in given.items():
         if not os.access(path.absolute().parent, os.W_OK):
             raise typer.BadParameter(f"cannot write into the folder {path.parent}", param_hint=hint)
-        if (path.exists() and path.samefile(table)) or [own.resolve() for own in given.values()].count(
-            path.resolve()
-        ) > 1:
+        is_table = path.exists() and path.samefile(table)
+        if is_table or resolved.count(path.resolve()) > 1:
             raise typer.BadParameter("that would overwrite the table, or the other output", param_hint=hint)
     if (picture := outputs["--plot"]) is not None and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise typer.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
 
 
-def _configure_cache(settings: dict[str, Any]) -> None:
+def _configure_cache(settings: Mapping[str, object]) -> None:
     for name, value in settings.items():
         jax.config.update(name, value)
     # JAX reads these settings only once.
     compilation_cache.reset_cache()
 
 
-def _keep_compiled_code() -> dict[str, Any] | None:
-    """In the user's cache folder, unless JAX already has one. Gives the settings that it has replaced, if any."""
+def _cache_folder() -> Path | None:
+    """The user's cache folder; or None if JAX already has one, or it cannot be made."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return None
     folder = platformdirs.user_cache_path("memejax")
@@ -92,40 +113,57 @@ def _keep_compiled_code() -> dict[str, Any] | None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError:
         return None
-    settings = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0.2}
-    replaced = {name: jax.config.values[name] for name in settings}
+    return folder
+
+
+@contextlib.contextmanager
+def _keeping_compiled_code() -> Iterator[None]:
+    """JAX's settings are global, so they are put back afterwards."""
+    folder = _cache_folder()
+    if folder is None:
+        yield
+        return
+    settings = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_persistent_cache_min_compile_time_secs": _MIN_COMPILE_SECONDS,
+    }
+    previous = {name: jax.config.values[name] for name in settings}
     _configure_cache(settings)
-    return replaced
+    try:
+        yield
+    finally:
+        _configure_cache(previous)
 
 
 def _r2(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float | None:
     """None where it is undefined."""
     if len(y) < 2 or y.min() == y.max():
         return None
+    # In this unit the squares of very large or small values stay in range.
     unit = np.abs(y).max()
     with np.errstate(all="ignore"):
-        score = 1 - weights @ ((y - predicted) / unit) ** 2 / (
-            weights @ ((y - np.average(y, weights=weights)) / unit) ** 2
-        )
+        unexplained = weights @ ((y - predicted) / unit) ** 2
+        total = weights @ ((y - np.average(y, weights=weights)) / unit) ** 2
+        score = 1 - unexplained / total
     return float(score) if math.isfinite(score) else None
 
 
-class _News:
+class _Progress:
     """Prints the best formula whenever it changes, but not faster than anyone can read."""
 
     def __init__(self, target: str, names: list[str]) -> None:
         self._target = target
         self._names = names
-        self._shown = None
-        self._at = -math.inf
+        self._shown: Fit | None = None
+        self._shown_at = -math.inf
 
     def __call__(self, search: Search) -> None:
         seconds = search.seconds
         choice = search.choice
-        if choice is not self._shown and choice.size > 1 and seconds - self._at >= _SECONDS_BETWEEN_NEWS:
+        if choice is not self._shown and choice.size > 1 and seconds - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
             self._shown = choice
-            self._at = seconds
-            text = to_text(choice.formula, self._names, digits=4)
+            self._shown_at = seconds
+            text = to_text(choice.formula, self._names, digits=_DIGITS_SHOWN)
             _say(f"{seconds:5.1f} s  R² {1 - choice.loss / search.main.baseline:.6f}  {self._target} = {text}")
 
 
@@ -155,31 +193,33 @@ def fit(
         data = whole.select(target, _listed(ignore, whole.names), sigma)
     rows = len(data.y)
     weights = np.ones(rows) if data.sigma is None else (data.sigma.min() / data.sigma) ** 2
-    count = round(_HELD_OUT * rows) if rows >= _MIN_TO_HOLD_OUT else 0
-    held, train = np.split(np.random.default_rng(seed).permutation(rows), [count])
+    num_held_out = round(_HELD_OUT_SHARE * rows) if rows >= _MIN_ROWS_TO_HOLD_OUT else 0
+    held, train = np.split(np.random.default_rng(seed).permutation(rows), [num_held_out])
     for note in (*data.notes, f"Fitting {data.target} to {', '.join(data.names)}, on {len(train):,} of {rows:,} rows."):
         _say(note)
-    limits = {"max_time": 10.0 if max_time is None and max_evals is None else max_time, "max_evals": max_evals}
-    settings: dict[str, Any] = {
-        "functions": _listed(functions, []) or None,
-        "max_size": max_size,
-        "seed": seed,
-        **limits,
-    }
+    if max_time is None and max_evals is None:
+        max_time = _DEFAULT_SECONDS
     interrupted = False
-    replaced = _keep_compiled_code()
     try:
-        with _reporting():
-            arrays = data.X[train], data.y[train], data.names, weights[train]
-            model = discover(*arrays, target=data.target, watch=_News(data.target, data.names), **settings)
+        with _keeping_compiled_code(), _reporting():
+            model = discover(
+                data.X[train],
+                data.y[train],
+                data.names,
+                weights[train],
+                functions=_listed(functions, []) or None,
+                max_size=max_size,
+                max_time=max_time,
+                max_evals=max_evals,
+                seed=seed,
+                target=data.target,
+                callback=_Progress(data.target, data.names),
+            )
     except KeyboardInterrupt as interrupt:
         if not hasattr(interrupt, "model"):
             raise
         model = interrupt.model
         interrupted = True
-    finally:
-        if replaced:
-            _configure_cache(replaced)
     # The model is saved even if printing fails, and printed even if saving does.
     try:
         if save is not None:
@@ -193,18 +233,20 @@ def fit(
         with _reporting():
             _draw(model, data, held, plot)
         _say(f"The picture is in {plot}")
-    raise typer.Exit(130 if interrupted else 0)
+    raise typer.Exit(_INTERRUPTED_STATUS if interrupted else 0)
 
 
-def _report(model: Model, data: Any, held: np.ndarray, weights: np.ndarray, interrupted: bool, as_json: bool) -> None:
+def _report(
+    model: Model, data: Selection, held: np.ndarray, weights: np.ndarray, interrupted: bool, as_json: bool
+) -> None:
     front = [
-        {
-            "size": size,
-            "loss": loss,
-            "r2": _r2(data.y[held], values_of(formula, data.X[held]), weights[held]),
-            "formula": model.text(at),
-        }
-        for at, (formula, size, loss) in enumerate(model.front)
+        _FrontRow(
+            size=entry.size,
+            loss=entry.loss,
+            r2=_r2(data.y[held], values_of(entry.formula, data.X[held]), weights[held]),
+            formula=model.text(index),
+        )
+        for index, entry in enumerate(model.front)
     ]
     _show(model, front, len(held), as_json)
     if as_json:
@@ -223,13 +265,13 @@ def _report(model: Model, data: Any, held: np.ndarray, weights: np.ndarray, inte
         echo(json.dumps(report, allow_nan=False))
 
 
-def _show(model: Model, front: list[dict[str, Any]], held_out: int, err: bool) -> None:
-    def score(entry: dict[str, Any]) -> str:
+def _show(model: Model, front: list[_FrontRow], held_out: int, err: bool) -> None:
+    def score(entry: _FrontRow) -> str:
         return "-" if entry["r2"] is None else f"{entry['r2']:.6f}"
 
     lines = ["", "  index  size       loss  held-out R²  formula, rounded"]
     for at, entry in enumerate(front):
-        text = to_text(model.formula(at), model.variables, digits=4)
+        text = to_text(model.formula(at), model.variables, digits=_DIGITS_SHOWN)
         figures = f"{at:5} {entry['size']:5} {entry['loss']:10.3g} {score(entry):>12}"
         lines.append(f"{'*' if at == model.chosen else ' '} {figures}  {text}")
     chosen = front[model.chosen]
@@ -238,14 +280,14 @@ def _show(model: Model, front: list[dict[str, Any]], held_out: int, err: bool) -
     echo("\n".join(lines), err=err)
 
 
-def _draw(model: Model, data: Any, held: np.ndarray, path: Path) -> None:
+def _draw(model: Model, data: Selection, held: np.ndarray, path: Path) -> None:
     from matplotlib.figure import Figure
 
     from memejax import plot
 
     figure = Figure(figsize=(9, 4), layout="constrained")
     plot.front(model, figure.add_subplot(1, 2, 1))
-    shown = held[:5000] if len(held) else slice(None)
+    shown = held[:_MAX_POINTS_DRAWN] if len(held) else slice(None)
     axes = plot.predictions(model, data.X[shown], data.y[shown], figure.add_subplot(1, 2, 2))
     axes.set_title("rows held out" if len(held) else "all rows")
     figure.savefig(path, dpi=110)
@@ -284,6 +326,6 @@ def predict(
             "a value is missing or out of range."
         )
     if as_json:
-        echo(json.dumps({"predictions": [own if math.isfinite(own) else None for own in values.tolist()]}))
+        echo(json.dumps({"predictions": [value if math.isfinite(value) else None for value in values.tolist()]}))
     else:
         echo("\n".join(["prediction", *map(repr, values.tolist())]))

@@ -69,7 +69,7 @@ def test_constants_are_fitted_as_scipy_fits_them():
         lambda p: evaluate(formula(p), X.T) - Y, start, bounds=([-9, -9, 0, -9, -9], 9), xtol=1e-12, ftol=1e-12
     )
     with contextlib.closing(Fitter(DATA, VOCABULARY, None)) as fitter:
-        fit, undefined = fitter.fitted(
+        fit, undefined = fitter.fit_all(
             [formula(start), (Term(1.0, (bracket((Term(1.0, (Factor(2),)), Term(1.0)), 0.5),)),)], View(0, DATA.tiles)
         )
     assert undefined is None

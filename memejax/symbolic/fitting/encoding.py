@@ -14,19 +14,26 @@ from memejax.symbolic.fitting.data import Data
 from memejax.symbolic.formulas.formula import Call, Factor, Sum, Term
 from memejax.symbolic.formulas.vocabulary import Vocabulary
 
-# The most power laws, columns, nodes and free numbers of one formula, and how deep its calls may be nested.
-LAWS = 12
-SLOTS = 12
-NODES = 40
-NUMBERS = 28
-_DEEPEST = 3
+# Limits on one formula: its power laws, the slots that hold its columns, its nodes, its free numbers, and how deep its
+# calls are nested. They fix the shapes, so that one compilation serves every formula.
+MAX_LAWS = 12
+MAX_SLOTS = 12
+MAX_NODES = 40
+MAX_FREE = 28
+_MAX_DEPTH = 3
 # The table of a formula's numbers holds a row for each law, its exponents and then its coefficient; then the
 # program's constants; then one spare place.
-_ROW = SLOTS + 1
-TABLE = LAWS * _ROW + NODES + 1
+LAW_WIDTH = MAX_SLOTS + 1
+TABLE_SIZE = MAX_LAWS * LAW_WIDTH + MAX_NODES + 1
 _SHORT_POWERS = {1: (), -1: ("inv",), 2: ("square",), -2: ("inv", "square"), 0.5: ("sqrt",), -0.5: ("inv", "sqrt")}
 
-EXPONENT, COEFFICIENT, SOLE_COEFFICIENT = range(3)
+# The kinds of free number. The coefficient of a sum's only term cannot be dropped.
+EXPONENT = 0
+COEFFICIENT = 1
+SOLE_COEFFICIENT = 2
+
+# Beyond this, `exp` leaves float64.
+_MAX_LOG = 700
 
 
 def _real_power(base: Array, exponent: Array) -> Array:
@@ -43,8 +50,15 @@ def grammar_for(vocabulary: Vocabulary) -> Grammar:
     functions = [*_OPERATORS.values(), *(each.traced(np.float64) for each in vocabulary.functions)]
     for each in functions:
         each.require_derivative()
-    laws = tuple(f"law{index}" for index in range(LAWS))
-    return Grammar(laws, tuple(sorted(functions, key=lambda each: each.arity)), 4 * _DEEPEST + 2, NODES, 1, None)
+    laws = tuple(f"law{index}" for index in range(MAX_LAWS))
+    return Grammar(
+        variables=laws,
+        functions=tuple(sorted(functions, key=lambda each: each.arity)),
+        max_depth=4 * _MAX_DEPTH + 2,
+        max_nodes=MAX_NODES,
+        outputs=1,
+        constants=None,
+    )
 
 
 class NotEncodable(Exception):
@@ -55,6 +69,7 @@ class Encoding(NamedTuple):
     """A law's coefficient is stored for columns divided by their geometric means, which parts it from the exponents.
 
     Attributes:
+        symbols: The program, in prefix order.
         columns: The column in each slot.
         entries: The table's values at `places`. `free` are the places of the free numbers, in the order of `numbers`.
         kinds: For each of those, what it is; and in `units` the stored value over the formula's own, or NaN if that
@@ -71,26 +86,29 @@ class Encoding(NamedTuple):
 
 
 class Encoder:
+    """Turns formulas into `Encoding`s, and fitted numbers back into formulas."""
+
     def __init__(self, vocabulary: Vocabulary, data: Data) -> None:
         ordered = sorted([*_OPERATORS.values(), *vocabulary.functions], key=lambda each: each.arity)
-        numbered = list(enumerate(ordered, 1 + LAWS))
+        numbered = list(enumerate(ordered, 1 + MAX_LAWS))
         self._calls = {each.name: symbol for symbol, each in numbered if each in vocabulary.functions}
         self._operators = {each.name: symbol for symbol, each in numbered if each in _OPERATORS.values()}
         self._centres = data.centres
         self._unsigned = data.unsigned
 
     def _unit(self, factors: tuple[Factor, ...] | list[Factor]) -> float:
+        """The value of the factors' power law at the columns' geometric means."""
         exponent = sum([power * self._centres[base] for base, power, _ in factors if isinstance(base, int)])
-        return math.exp(exponent) if -700 < exponent < 700 else math.nan
+        return math.exp(exponent) if -_MAX_LOG < exponent < _MAX_LOG else math.nan
 
     def encode(self, formula: Sum) -> Encoding:
-        code = Encoding([], [], [], [], [], [], [])
+        code = Encoding(symbols=[], columns=[], places=[], entries=[], free=[], kinds=[], units=[])
         symbols = code.symbols
         columns = code.columns
         operators = self._operators
         laws = 0
 
-        def number(place: int, value: float, free: bool, kind: int, unit: float = 1.0) -> None:
+        def add_number(place: int, value: float, free: bool, kind: int, unit: float = 1.0) -> None:
             code.places.append(place)
             code.entries.append(value)
             if free:
@@ -98,26 +116,32 @@ class Encoder:
                 code.kinds.append(kind)
                 code.units.append(unit)
 
-        def constant(value: float, free: bool, kind: int) -> None:
-            number(LAWS * _ROW + len(symbols), value, free, kind)
+        def add_constant(value: float, free: bool, kind: int) -> None:
+            add_number(MAX_LAWS * LAW_WIDTH + len(symbols), value, free, kind)
             symbols.append(CONSTANT)
 
-        def law(term: Term, variables: list[Factor], kind: int) -> None:
+        def add_law(term: Term, variables: list[Factor], kind: int) -> None:
             nonlocal laws
             unit = self._unit(variables)
-            floating = any(factor.free for factor in variables)
-            number(laws * _ROW + SLOTS, term.coefficient * unit, term.free, kind, math.nan if floating else unit)
+            has_free_power = any(factor.free for factor in variables)
+            add_number(
+                laws * LAW_WIDTH + MAX_SLOTS,
+                term.coefficient * unit,
+                term.free,
+                kind,
+                math.nan if has_free_power else unit,
+            )
             for base, power, free in variables:
                 assert isinstance(base, int)
                 if not self._unsigned[base] and (free or power % 1):
                     raise NotEncodable
                 if base not in columns:
                     columns.append(base)
-                number(laws * _ROW + columns.index(base), power, free, EXPONENT)
+                add_number(laws * LAW_WIDTH + columns.index(base), power, free, EXPONENT)
             laws += 1
             symbols.append(laws)
 
-        def call(factor: Factor, depth: int) -> None:
+        def add_call(factor: Factor, depth: int) -> None:
             base, power, free = factor
             assert isinstance(base, Call)
             short = None if free else _SHORT_POWERS.get(power)
@@ -126,31 +150,33 @@ class Encoder:
             if base.function is not None:
                 symbols.append(self._calls[base.name])
             for argument in base.arguments:
-                visit(argument, depth + 1)
+                add_sum(argument, depth + 1)
             if short is None:
-                constant(power, free, EXPONENT)
+                add_constant(power, free, EXPONENT)
 
-        def visit(terms: Sum, depth: int) -> None:
-            if depth > _DEEPEST:
+        def add_sum(terms: Sum, depth: int) -> None:
+            if depth > _MAX_DEPTH:
                 raise NotEncodable
             kind = COEFFICIENT if len(terms) > 1 else SOLE_COEFFICIENT
-            for left, term in zip(range(len(terms), 0, -1), terms, strict=True):
+            for terms_left, term in zip(range(len(terms), 0, -1), terms, strict=True):
                 variables = [factor for factor in term.factors if isinstance(factor.base, int)]
                 rest = term.factors[len(variables) :]
-                leads = bool(variables) or term.free or term.coefficient != 1 or not rest
-                symbols.extend([operators["add"]] * (left > 1) + [operators["mul"]] * (leads and bool(rest)))
+                has_leading_node = bool(variables) or term.free or term.coefficient != 1 or not rest
+                symbols.extend(
+                    [operators["add"]] * (terms_left > 1) + [operators["mul"]] * (has_leading_node and bool(rest))
+                )
                 if variables:
-                    law(term, variables, kind)
-                elif leads:
-                    constant(term.coefficient, term.free, kind)
+                    add_law(term, variables, kind)
+                elif has_leading_node:
+                    add_constant(term.coefficient, term.free, kind)
                 for index, factor in enumerate(rest, 1):
                     symbols.extend([operators["mul"]] * (index < len(rest)))
-                    call(factor, depth)
+                    add_call(factor, depth)
 
-        visit(formula, 0)
-        if laws > LAWS or len(columns) > SLOTS or len(symbols) > NODES or len(code.free) > NUMBERS:
+        add_sum(formula, 0)
+        if laws > MAX_LAWS or len(columns) > MAX_SLOTS or len(symbols) > MAX_NODES or len(code.free) > MAX_FREE:
             raise NotEncodable
-        symbols.extend([EMPTY] * (NODES - len(symbols)))
+        symbols.extend([EMPTY] * (MAX_NODES - len(symbols)))
         return code
 
     def decode(self, formula: Sum, numbers: list[float], fixed: list[bool] | None = None) -> Sum:
@@ -166,17 +192,17 @@ class Encoder:
         def refill(term: Term) -> Term:
             stored, free = taken(term.coefficient * self._unit(term.factors), term.free)
             factors = []
-            for base, power, loose in term.factors:
+            for base, power, free_power in term.factors:
                 if isinstance(base, Call):
                     base = Call(base.function, tuple(tuple(map(refill, each)) for each in base.arguments))
-                factors.append(Factor(base, *taken(power, loose)))
+                factors.append(Factor(base, *taken(power, free_power)))
             unit = self._unit(factors)
             if not term.free and unit == self._unit(term.factors):
                 return Term(term.coefficient, tuple(factors), False)
             # A fixed coefficient moves with the exponents, and rounding must not spoil one that was just fixed.
             value = stored / unit
-            return Term(
-                value if free or not term.free else float(f"{value:.15g}"), tuple(factors), free or not term.free
-            )
+            if term.free and not free:
+                return Term(float(f"{value:.15g}"), tuple(factors), False)
+            return Term(value, tuple(factors), True)
 
         return tuple(map(refill, formula))

@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,35 +15,50 @@ from memejax.core.fingerprint import Traced
 from memejax.core.mesh import float64
 from memejax.symbolic.fitting import least_squares
 from memejax.symbolic.fitting.data import TILE, Data, View
-from memejax.symbolic.fitting.encoding import NODES, NUMBERS, SLOTS, TABLE, Encoder, Encoding, NotEncodable, grammar_for
-from memejax.symbolic.fitting.least_squares import Fitted, Jobs, Settings, Tiles
-from memejax.symbolic.formulas.formula import Sum, measure, shape_of
+from memejax.symbolic.fitting.encoding import (
+    MAX_FREE,
+    MAX_NODES,
+    MAX_SLOTS,
+    TABLE_SIZE,
+    Encoder,
+    Encoding,
+    NotEncodable,
+    grammar_for,
+)
+from memejax.symbolic.fitting.least_squares import Fitted, Jobs, Loss, Settings, Tiles
+from memejax.symbolic.formulas.formula import Measure, Shape, Sum, measure, shape_of
 from memejax.symbolic.formulas.vocabulary import Vocabulary
 
 BATCH = 32
 THREADS = 2
 # The loss that counts as exact, as a share of the variance.
 _EXACT = 1e-21
+# The relative errors that rounding may leave in a prediction, and in the value of a loss.
+_PREDICTION_ROUNDING = 30 * np.finfo(float).eps
+_LOSS_ROUNDING = 1e-14
+# A fit has converged when a step would gain less than this share of the loss.
+_FULL_TOLERANCE = 1e-7
+FULL_STEPS = 30
 
 
 def _rounding(values: np.ndarray, centre: float | np.ndarray) -> np.ndarray:
     """For each value, the error within which a prediction of it counts as exact."""
-    return np.maximum(math.sqrt(_EXACT) * np.abs(values - centre), 30 * np.finfo(float).eps * np.abs(values))
+    return np.maximum(math.sqrt(_EXACT) * np.abs(values - centre), _PREDICTION_ROUNDING * np.abs(values))
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, kw_only=True)
 class Fit:
     """The fitted constants of `start`. `numbers` and `curvature` are as its `encoding` stores them.
 
     Attributes:
-        size: With `free` and `complexity`, as in `Measure`.
+        size: With `num_free` and `complexity`, as in `Measure`.
         visits: How often it has been a parent.
     """
 
     start: Sum
-    shape: tuple
+    shape: Shape
     size: int
-    free: int
+    num_free: int
     complexity: int
     loss: float
     encoder: Encoder
@@ -65,19 +80,21 @@ class Job(NamedTuple):
     """A formula to fit, what `shape_of` and `measure` say of it, and the loss that would make it of use."""
 
     formula: Sum
-    shape: tuple
-    size: int
-    free: int
-    complexity: int
+    shape: Shape
+    measure: Measure
     goal: float = math.inf
 
 
+def _job(formula: Sum) -> Job:
+    return Job(formula=formula, shape=shape_of(formula), measure=measure(formula))
+
+
 class PendingBatch(NamedTuple):
-    """The formulas of a batch that could be encoded."""
+    """A batch that is being fitted. `entries` are those of its formulas that could be encoded."""
 
     entries: list[tuple[Job, Encoding]]
     view: View
-    future: Future
+    future: Future[Fitted[np.ndarray]]
 
 
 class Fitter:
@@ -88,18 +105,17 @@ class Fitter:
         aims_at_target: The loss is least where the prediction equals the target.
     """
 
-    def __init__(self, data: Data, vocabulary: Vocabulary, loss: Callable[..., Any] | None) -> None:
-        self._encoder = Encoder(vocabulary, data)
+    def __init__(self, data: Data, vocabulary: Vocabulary, loss: Loss | None) -> None:
         self.evaluations = 0
-        self._loss = loss
         self.aims_at_target = False
+        self._encoder = Encoder(vocabulary, data)
+        self._loss = loss
         self._data = data
-        # Few distinct widths, so that most tables share one compilation.
+        # Columns are padded to 16, 64, 256 or 1,024, so that most tables share one compilation.
         width = 4 ** max(2, math.ceil(math.log(len(data.logs), 4)))
-        logs, negative = (
-            data.tiled(np.pad(each, [(0, width - len(each)), (0, 0)]))
-            for each in (data.logs, (data.sample.columns < 0).astype(np.float32))
-        )
+        padding = [(0, width - len(data.logs)), (0, 0)]
+        logs = data.tiled(np.pad(data.logs, padding))
+        negative = data.tiled(np.pad((data.sample.columns < 0).astype(np.float32), padding))
         with float64():
             row = jax.ShapeDtypeStruct((1,), np.float64)
             grammar = grammar_for(vocabulary)
@@ -109,12 +125,20 @@ class Fitter:
             self._row_losses = compiled.jit(least_squares.row_losses, traced_loss)
             self._ideal_predictions = compiled.jit(least_squares.ideal_predictions, traced_loss)
             target = data.sample.target
-            ideal = self.ideal(data.sample.target)
+            ideal = self.ideal(target)
             self.aims_at_target = bool((ideal == target).all())
-            self._tiles = jax.device_put(Tiles(logs, negative, data.tiled(target), data.tiled(ideal), weights=None))
+            tiles = Tiles(
+                logs=logs,
+                negative=negative,
+                target=data.tiled(target),
+                ideal=data.tiled(ideal),
+                weights=np.empty(0),  # each view has its own
+            )
+            self._tiles = jax.device_put(tiles)
         self._view: View | None = None
         self._threads = ThreadPoolExecutor(THREADS)
-        self.fitted([], View(0, 1))
+        # Compile now, before the search starts its clock.
+        self.fit_all([], View(0, 1))
 
     def floor(self, view: View, constant: float) -> float:
         """The loss that is only rounding. Each row has its own error, since the rows that count may be the smallest.
@@ -128,33 +152,46 @@ class Fitter:
         target = np.resize(rows.target, TILE)
         ideal = self.ideal(target)
         with float64():
-            near, at = (np.asarray(self._row_losses(target, ideal + off)) for off in (_rounding(ideal, constant), 0))
-        rises = np.abs(near - at) + 1e-14 * np.abs(at)
+            near_ideal = np.asarray(self._row_losses(target, ideal + _rounding(ideal, constant)))
+            at_ideal = np.asarray(self._row_losses(target, ideal))
+        rises = np.abs(near_ideal - at_ideal) + _LOSS_ROUNDING * np.abs(at_ideal)
         return float(np.mean(rises * np.resize(rows.weights, TILE)) * len(rows.target))
 
     def ideal(self, target: np.ndarray) -> np.ndarray:
-        """The predictions that the loss likes best."""
+        """The predictions at which the loss is least."""
         if self._loss is None or self.aims_at_target:
             return target
         with float64():
-            tiles = np.resize(target, (-(-len(target) // TILE), TILE))
-            return np.ravel([self._ideal_predictions(own) for own in tiles])[: len(target)]
+            tiles = np.resize(target, (math.ceil(len(target) / TILE), TILE))
+            return np.ravel([self._ideal_predictions(tile) for tile in tiles])[: len(target)]
 
-    def known(self, formula: Sum, loss: float, visits: int) -> Fit:
-        """An earlier fit, without its curvature."""
-        (size, free, complexity) = measure(formula)
-        code = self._encoder.encode(formula)
-        nothing = np.empty(0)
-        fit = Fit(
-            formula, shape_of(formula), size, free, complexity, loss, self._encoder, code, nothing, nothing, visits
+    def _as_fit(self, job: Job, encoding: Encoding, loss: float, numbers: np.ndarray, curvature: np.ndarray) -> Fit:
+        size, num_free, complexity = job.measure
+        return Fit(
+            start=job.formula,
+            shape=job.shape,
+            size=size,
+            num_free=num_free,
+            complexity=complexity,
+            loss=loss,
+            encoder=self._encoder,
+            encoding=encoding,
+            numbers=numbers[:num_free],
+            # A copy, so that a fit that is kept does not hold its whole batch in memory.
+            curvature=curvature[:num_free, :num_free].copy(),
         )
+
+    def restored(self, formula: Sum, loss: float, visits: int) -> Fit:
+        """A fit from a checkpoint, without its curvature."""
+        fit = self._as_fit(_job(formula), self._encoder.encode(formula), loss, np.empty(0), np.empty((0, 0)))
         fit.formula = formula
+        fit.visits = visits
         return fit
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def _tiles_for(self, view: View) -> Tiles:
+    def _tiles_for(self, view: View) -> Tiles[jax.Array]:
         if view != self._view:
             weights = view.weights(self._data.sample.target, self._data.sample.weights)
             with float64():
@@ -162,53 +199,63 @@ class Fitter:
             self._view = view
         return self._tiles
 
-    def _run(self, tiles: Tiles, order: Settings, jobs: Jobs) -> Fitted:
+    def _run(
+        self, tiles: Tiles[jax.Array], settings: Settings[np.ndarray], jobs: Jobs[np.ndarray]
+    ) -> Fitted[np.ndarray]:
         with float64():
-            return Fitted(*map(np.asarray, self._fit(tiles, order, jobs)))
+            return Fitted(*map(np.asarray, self._fit(tiles, settings, jobs)))
 
-    def submit(self, batch: Sequence[Job], view: View, tolerance: float, steps: int) -> PendingBatch:
+    def submit(self, jobs: Sequence[Job], view: View, tolerance: float, max_steps: int) -> PendingBatch:
         """Start to fit at most `BATCH` formulas."""
-        symbols = np.zeros((BATCH, NODES), np.int32)
-        columns = np.zeros((BATCH, SLOTS), np.int32)
-        free = np.full((BATCH, NUMBERS), TABLE - 1, np.int32)
-        jobs = Jobs(symbols, columns, np.zeros((BATCH, TABLE)), free, np.zeros(BATCH))
+        arrays = Jobs[np.ndarray](
+            symbols=np.zeros((BATCH, MAX_NODES), np.int32),
+            columns=np.zeros((BATCH, MAX_SLOTS), np.int32),
+            table=np.zeros((BATCH, TABLE_SIZE)),
+            free=np.full((BATCH, MAX_FREE), TABLE_SIZE - 1, np.int32),
+            goal=np.zeros(BATCH),
+        )
         entries: list[tuple[Job, Encoding]] = []
-        for job in batch:
+        for job in jobs:
             try:
-                code = self._encoder.encode(job.formula)
-                row = len(entries)
+                encoding = self._encoder.encode(job.formula)
             except (NotEncodable, ArithmeticError):
                 continue
-            symbols[row] = code.symbols
-            columns[row, : len(code.columns)] = code.columns
-            jobs.goal[row] = job.goal
-            jobs.table[row, code.places] = code.entries
-            free[row, : len(code.free)] = code.free
-            entries.append((job, code))
-        counts = np.array([len(entries), view.first, view.tiles, steps], np.int32)
-        reals = np.array([view.knee or 0, tolerance])
-        return PendingBatch(
-            entries, view, self._threads.submit(self._run, self._tiles_for(view), Settings(*counts, *reals), jobs)
+            row = len(entries)
+            arrays.symbols[row] = encoding.symbols
+            arrays.columns[row, : len(encoding.columns)] = encoding.columns
+            arrays.table[row, encoding.places] = encoding.entries
+            arrays.free[row, : len(encoding.free)] = encoding.free
+            arrays.goal[row] = job.goal
+            entries.append((job, encoding))
+        settings = Settings(
+            num_jobs=np.array(len(entries), np.int32),
+            first=np.array(view.first, np.int32),
+            tiles=np.array(view.tiles, np.int32),
+            max_steps=np.array(max_steps, np.int32),
+            knee=np.array(view.knee or 0, float),
+            tolerance=np.array(tolerance, float),
         )
+        return PendingBatch(entries, view, self._threads.submit(self._run, self._tiles_for(view), settings, arrays))
 
     def collect(self, batch: PendingBatch) -> list[Fit]:
-        """The fits that are under their goals."""
+        """Wait for a batch, and give the fits that are under their goals."""
         found = batch.future.result()
+        # One more, so that a budget runs out even if no formula can be encoded.
         self.evaluations += int(found.evaluations.sum()) * batch.view.tiles + 1
+        losses = found.loss.tolist()
         return [
-            Fit(*job[:5], loss, self._encoder, code, numbers[: job.free], curvature[: job.free, : job.free].copy())
-            for (job, code), numbers, loss, curvature in zip(
-                batch.entries, found.numbers, found.loss.tolist(), found.curvature, strict=False
-            )
-            if loss < job.goal
+            self._as_fit(job, encoding, losses[row], found.numbers[row], found.curvature[row])
+            for row, (job, encoding) in enumerate(batch.entries)
+            if losses[row] < job.goal
         ]
 
-    def fitted(self, formulas: Sequence[Sum], view: View, steps: int = 30) -> list[Fit | None]:
-        """Fit any number of formulas to convergence, and wait for them."""
-        size = min(BATCH, max(-(-len(formulas) // THREADS), 1))
-        jobs = [Job(own, shape_of(own), *measure(own)) for own in formulas]
+    def fit_all(self, formulas: Sequence[Sum], view: View, max_steps: int = FULL_STEPS) -> list[Fit | None]:
+        """Fit any number of formulas to convergence, and wait for them. None stands for one that failed."""
+        size = min(BATCH, max(math.ceil(len(formulas) / THREADS), 1))
+        jobs = list(map(_job, formulas))
         batches = [
-            self.submit(jobs[start : start + size], view, 1e-7, steps) for start in range(0, max(len(jobs), 1), size)
+            self.submit(jobs[start : start + size], view, _FULL_TOLERANCE, max_steps)
+            for start in range(0, max(len(jobs), 1), size)
         ]
         fits = {fit.start: fit for batch in batches for fit in self.collect(batch)}
-        return [fits.get(own) for own in formulas]
+        return [fits.get(formula) for formula in formulas]

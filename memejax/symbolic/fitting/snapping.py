@@ -1,82 +1,54 @@
 """Put simple values in place of fitted numbers, where the data can hardly tell the difference.
 
-The loss near a fit is a paraboloid. So the cost of moving one number, and the moves of the others that make up for
-it, are known without another fit (Hassibi and Stork 1993, "Optimal brain surgeon").
+The loss near a fit is a paraboloid. So the rise in the loss from moving one number, and the moves of the others that
+make up for it, are known without another fit (Hassibi and Stork 1993, "Optimal brain surgeon").
 """
 
-import bisect
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from memejax.symbolic.fitting.encoding import COEFFICIENT, EXPONENT
 from memejax.symbolic.fitting.fitter import Fit
-from memejax.symbolic.formulas.formula import Sum, Term, mapped
+from memejax.symbolic.formulas.formula import TINY, Sum, Term, mapped
+from memejax.symbolic.formulas.simple_numbers import MAX_STANDARD_ERRORS, simple_near
 
-# How many standard errors a number may move.
-REACH = 3.0
+# An exponent this near to a whole or half number is expected to snap to it.
+_NEAR = 0.15
+# The complexity that is saved when an exponent is fixed at 0, at 1, or at another multiple of a half.
+_SAVED_AT_ZERO = 5
+_SAVED_AT_ONE = 4
+_SAVED_AT_HALF = 2
+# An exponent becomes a multiple of a third only if it is known to within this.
+_MAX_ERROR_OF_THIRDS = 0.03
+# Dropping digits may move a number by this many standard errors.
+_ROUNDING_ERRORS = 0.2
+_RIDGE = 1e-13
 
 
-class Simple(NamedTuple):
-    """`ratio * pi**turns`. A number is taken for it only if its relative error is under `precision`."""
+class _Snap(NamedTuple):
+    """Fixing the free number at `position` to `value` raises the loss by `rise`."""
 
+    rise: float
+    position: int
     value: float
-    ratio: Fraction
-    turns: Fraction
-    precision: float
-
-
-def _simple_numbers() -> list[Simple]:
-    found: dict[float, Simple] = {}
-
-    def add(
-        numerators: range | tuple[int, ...], denominators: range | tuple[int, ...], turns: float, precision: float
-    ) -> None:
-        for ratio in (Fraction(top, bottom) for top in numerators for bottom in denominators):
-            value = float(ratio) * math.pi**turns
-            found.setdefault(value, Simple(value, ratio, Fraction(turns), precision))
-
-    add((1,), (1,), 0, 0.15)
-    add(range(1, 5), (1, 2), 0, 0.04)
-    add(range(1, 11), (1,), 0, 0.01)
-    add((1, 2, 3, 4), range(1, 6), 0, 0.01)
-    for turns in (1, -1):
-        add((1, 2, 4), (1, 2, 4), turns, 0.004)
-    add(range(1, 33), range(1, 13), 0, 1e-7)
-    for turns in (1, -1, 2, -2):
-        add(range(1, 9), (1, 2, 3, 4, 6, 8, 12, 16, 32), turns, 1e-7)
-    return sorted(found.values())
-
-
-_SIMPLE = _simple_numbers()
-_VALUES = [each.value for each in _SIMPLE]
-
-
-def simple_near(value: float, error: float) -> Simple | None:
-    """The simplest positive number within `REACH` errors of the magnitude."""
-    size = abs(value)
-    error = max(error, 1e-11 * abs(value))
-    span = (
-        _SIMPLE[bisect.bisect(_VALUES, size - REACH * error) : bisect.bisect(_VALUES, size + REACH * error)]
-        if error < 0.15 * size
-        else []
-    )
-    allowed = [each for each in span if error < each.precision * size]
-    return max(allowed, key=lambda each: (each.precision, -abs(each.value - size)), default=None)
 
 
 class _Paraboloid:
+    """The loss near a fit, whose numbers can be fixed one by one. `inverse` is that of its curvature."""
+
     def __init__(self, fit: Fit) -> None:
+        self._fit = fit
         self.numbers = fit.numbers.copy()
         self.fixed = [False] * len(fit.numbers)
         units = np.sqrt(np.diagonal(fit.curvature)) + 1e-150
         scale = np.outer(units, units)
-        self.inverse = np.linalg.inv(fit.curvature / scale + 1e-13 * np.eye(len(units))) / scale
+        self.inverse = np.linalg.inv(fit.curvature / scale + _RIDGE * np.eye(len(units))) / scale
 
     def fix(self, at: int, value: float) -> None:
+        """Set one number, and move the others to where the loss is then least."""
         column = self.inverse[at] / self.inverse[at, at]
         self.numbers -= column * (self.numbers[at] - value)
         self.inverse -= np.outer(column, self.inverse[at])
@@ -85,20 +57,54 @@ class _Paraboloid:
         self.inverse[at] = 0
         self.inverse[:, at] = 0
 
+    def formula(self) -> Sum:
+        return self._fit.with_numbers(self.numbers, self.fixed)
+
+    def snaps(self, noise: float) -> Iterator[_Snap]:
+        """Each way to drop a term, or to make an exponent a multiple of a half or a third."""
+        kinds = self._fit.encoding.kinds
+        variances = np.diagonal(self.inverse).tolist()
+        free_rise = MAX_STANDARD_ERRORS**2 * noise
+        for at, (value, variance) in enumerate(zip(self.numbers.tolist(), variances, strict=True)):
+            if self.fixed[at] or not variance > 0 or not math.isfinite(value):
+                continue
+            if kinds[at] == EXPONENT:
+                half = round(2 * value) / 2
+                third = round(3 * value) / 3
+                # Among equals, a whole exponent goes first.
+                yield _Snap((value - half) ** 2 / variance + noise * bool(half % 1), at, half)
+                if (value - third) ** 2 < free_rise * variance < _MAX_ERROR_OF_THIRDS**2:
+                    yield _Snap(free_rise, at, third)
+            elif kinds[at] == COEFFICIENT:
+                yield _Snap(value**2 / variance, at, 0.0)
+
+    def snap_coefficients(self, noise: float) -> bool:
+        """Fix each coefficient that is near a simple number, the most precise first. True if any was."""
+        units = self._fit.encoding.units
+        coefficients = [at for at, kind in enumerate(self._fit.encoding.kinds) if kind != EXPONENT and units[at] > 0]
+        changed = False
+        for at in sorted(coefficients, key=lambda at: self.inverse[at, at] / (self.numbers[at] ** 2 + TINY)):
+            value = self.numbers[at] / units[at]
+            error = math.sqrt(max(noise * self.inverse[at, at], 0)) / units[at]
+            if (simple := simple_near(value, error)) is not None:
+                self.fix(at, math.copysign(simple.value, value) * units[at])
+                changed = True
+        return changed
+
 
 def snapped_complexity(fit: Fit) -> int:
-    """The cost if each free exponent that is near a simple value were fixed at it."""
-    cost = fit.cost
+    """The complexity if each free exponent that is near a simple value were fixed at it."""
+    complexity = fit.complexity
     for kind, value in zip(fit.encoding.kinds, fit.numbers.tolist(), strict=True):
-        if kind == EXPONENT:
-            cost -= (
-                5
-                if abs(value) < 0.15
-                else 4
-                if abs(value - 1) < 0.15
-                else 2 * (abs(2 * value - round(2 * value)) < 0.3)
-            )
-    return max(cost, 2)
+        if kind != EXPONENT:
+            continue
+        if abs(value) < _NEAR:
+            complexity -= _SAVED_AT_ZERO
+        elif abs(value - 1) < _NEAR:
+            complexity -= _SAVED_AT_ONE
+        elif abs(2 * value - round(2 * value)) < 2 * _NEAR:
+            complexity -= _SAVED_AT_HALF
+    return max(complexity, 2)
 
 
 def simplified(fit: Fit, noise: float, allowances: tuple[float, ...]) -> Iterator[Sum]:
@@ -109,63 +115,42 @@ def simplified(fit: Fit, noise: float, allowances: tuple[float, ...]) -> Iterato
         allowances: One formula is given for each of these rises in the loss, beyond what noise explains.
     """
     paraboloid = _Paraboloid(fit)
+    free_rise = MAX_STANDARD_ERRORS**2 * noise
     spent = 0.0
-    changed = False
-    kinds = fit.encoding.kinds
-    units = fit.encoding.units
-
-    def options() -> Iterator[tuple[float, int, float]]:
-        variances = np.diagonal(paraboloid.inverse).tolist()
-        for at, (value, variance) in enumerate(zip(paraboloid.numbers.tolist(), variances, strict=True)):
-            if paraboloid.fixed[at] or not variance > 0 or not math.isfinite(value):
-                continue
-            if kinds[at] == EXPONENT:
-                third = round(3 * value) / 3
-                yield (value - (half := round(2 * value) / 2)) ** 2 / variance + noise * bool(half % 1), at, half
-                if (value - third) ** 2 < REACH**2 * noise * variance < 0.03**2:
-                    yield REACH**2 * noise, at, third
-            elif kinds[at] == COEFFICIENT:
-                yield value**2 / variance, at, 0.0
-
     for allowance in allowances:
-        while (best := min(options(), default=None)) and spent + best[0] - REACH**2 * noise <= allowance:
-            paraboloid.fix(*best[1:])
-            spent = spent + max(best[0] - REACH**2 * noise, 0)
+        changed = False
+        while (snap := min(paraboloid.snaps(noise), default=None)) and spent + snap.rise - free_rise <= allowance:
+            paraboloid.fix(snap.position, snap.value)
+            spent += max(snap.rise - free_rise, 0)
             changed = True
-        if not changed and not allowance:
-            order = [at for at, kind in enumerate(kinds) if kind != EXPONENT and units[at] > 0]
-            for at in sorted(order, key=lambda at: paraboloid.inverse[at, at] / (paraboloid.numbers[at] ** 2 + 1e-300)):
-                value = paraboloid.numbers[at] / units[at]
-                error = math.sqrt(max(noise * paraboloid.inverse[at, at], 0)) / units[at]
-                if (simple := simple_near(value, error)) is not None:
-                    paraboloid.fix(at, math.copysign(simple.value, value) * units[at])
-                    changed = True
-            if changed:
-                yield mapped(fit.with_numbers(paraboloid.numbers, paraboloid.fixed), _exact)
-                paraboloid = _Paraboloid(fit)
-                changed = False
         if changed:
-            yield fit.with_numbers(paraboloid.numbers, paraboloid.fixed)
-            changed = False
+            yield paraboloid.formula()
+        elif not allowance and paraboloid.snap_coefficients(noise):
+            yield mapped(paraboloid.formula(), _with_exact_coefficient)
+            paraboloid = _Paraboloid(fit)
 
 
-def _exact(term: Term) -> Term:
+def _with_exact_coefficient(term: Term) -> Term:
+    """Undo the rounding that a simple coefficient suffers on its way through the encoding."""
     simple = None if term.free else simple_near(term.coefficient, 0)
     return term if simple is None else Term(math.copysign(simple.value, term.coefficient), term.factors, False)
+
+
+def _with_fewest_digits(value: float, error: float) -> float:
+    for decimals in range(2, 16):
+        short = float(f"{value:.{decimals}e}")
+        if abs(short - value) <= error:
+            return short
+    return value
 
 
 def rounded(fit: Fit, noise: float) -> Sum:
     """The formula with no more digits than the data can tell apart. The others make up for each that is rounded."""
     paraboloid = _Paraboloid(fit)
     units = fit.encoding.units
-
-    def shortest(value: float, error: float) -> float:
-        return next(
-            (short for digits in range(2, 16) if abs((short := float(f"{value:.{digits}e}")) - value) <= error), value
-        )
-
-    for at in sorted(range(len(units)), key=lambda at: fit.encoding.kinds[at] != EXPONENT):
+    exponents_first = sorted(range(len(units)), key=lambda at: fit.encoding.kinds[at] != EXPONENT)
+    for at in exponents_first:
         if units[at] > 0 and paraboloid.inverse[at, at] > 0:
-            error = 0.2 * math.sqrt(noise * paraboloid.inverse[at, at]) / units[at]
-            paraboloid.fix(at, shortest(paraboloid.numbers[at] / units[at], error) * units[at])
-    return fit.with_numbers(paraboloid.numbers, paraboloid.fixed)
+            error = _ROUNDING_ERRORS * math.sqrt(noise * paraboloid.inverse[at, at]) / units[at]
+            paraboloid.fix(at, _with_fewest_digits(paraboloid.numbers[at] / units[at], error) * units[at])
+    return paraboloid.formula()

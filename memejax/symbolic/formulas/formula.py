@@ -4,11 +4,15 @@ Every term is a power law whose exponents can be fitted like any constant. So th
 sums and functions of a formula, and least squares finds the rest.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
+from jax import Array
 
 from memejax.core.mesh import float64
 from memejax.programs import Primitive
@@ -18,6 +22,13 @@ _IN_NUMPY = frozenset(("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan"
 
 # What Python and NumPy raise on the numbers of a hopeless formula.
 NUMERIC_ERRORS = (ArithmeticError, ValueError, np.linalg.LinAlgError)
+# Added to a divisor that may be 0.
+TINY = 1e-300
+
+# Whole powers under this are computed by multiplication.
+_MAX_WHOLE_POWER = 64
+# The complexity that a function gains for each function around it.
+_NESTING_PENALTY = 3
 
 
 class Call(NamedTuple):
@@ -40,6 +51,8 @@ class Factor(NamedTuple):
 
 
 class Term(NamedTuple):
+    """A coefficient times some factors. The coefficient is fitted if it is `free`."""
+
     coefficient: float
     factors: tuple[Factor, ...] = ()
     free: bool = True
@@ -49,18 +62,24 @@ Sum = tuple[Term, ...]
 Product = tuple[Factor, ...]
 # The way down to a sum: at each step a term, one of its factors, and an argument of that.
 Path = tuple[tuple[int, int, int], ...]
+# A formula without the values of its free numbers, as nested tuples.
+Shape = tuple[object, ...]
 
 
 def bracket(terms: Sum, power: float = 1.0, free: bool = False) -> Factor:
+    """A power of a sum."""
     return Factor(Call(None, (terms,)), power, free)
 
 
 def applied(function: Primitive, *arguments: Sum, power: float = 1.0) -> Factor:
+    """A power of a call."""
     return Factor(Call(function, arguments), power)
 
 
-def apply(function: Primitive | None, arguments: list[Any], xp: Any = np) -> Any:
-    """A function of columns, in NumPy's float64 or in JAX."""
+def apply[Values: (np.ndarray, Array)](
+    function: Primitive | None, arguments: Sequence[Values], xp: ModuleType = np
+) -> Values:
+    """A function of columns. `xp` is `numpy`, which computes in float64, or `jax.numpy`."""
     if function is None:
         return arguments[0]
     if xp is not np:
@@ -68,25 +87,32 @@ def apply(function: Primitive | None, arguments: list[Any], xp: Any = np) -> Any
     if function.is_built_in and function.name in _IN_NUMPY:
         return getattr(np, function.name)(*arguments)
     with float64():
-        return np.asarray(jax.vmap(function.function)(*np.broadcast_arrays(*arguments)), float)
+        return xp.asarray(jax.vmap(function.function)(*np.broadcast_arrays(*arguments)), float)
 
 
-def product_of(factors: tuple[Factor, ...], columns: Any, xp: Any = np) -> Any:
+def product_of[Values: (np.ndarray, Array)](factors: Product, columns: Values, xp: ModuleType = np) -> Values:
+    """The values of a product on [variables, rows]."""
     result = None
     for base, power, _ in factors:
         if isinstance(base, Call):
-            value = apply(base.function, [evaluate(each, columns, xp) for each in base.arguments], xp)
+            value = apply(base.function, [evaluate(argument, columns, xp) for argument in base.arguments], xp)
         else:
             value = columns[base]
-        value = value if power == 1 else value ** (int(power) if power % 1 == 0 and abs(power) < 64 else power)
+        if power != 1:
+            value = value ** (int(power) if power % 1 == 0 and abs(power) < _MAX_WHOLE_POWER else power)
         result = value if result is None else result * value
     return xp.ones(columns.shape[1:], columns.dtype) if result is None else result
 
 
-def evaluate(formula: Sum, columns: Any, xp: Any = np) -> Any:
+def values_of(base: int | Call, columns: np.ndarray) -> np.ndarray:
+    """The values of one column or call on [variables, rows]."""
+    return product_of((Factor(base),), columns)
+
+
+def evaluate[Values: (np.ndarray, Array)](formula: Sum, columns: Values, xp: ModuleType = np) -> Values:
     """The values on [variables, rows]."""
-    first, *rest = (term.coefficient * product_of(term.factors, columns, xp) for term in formula)
-    return sum(rest, first)
+    terms: list[Values] = [term.coefficient * product_of(term.factors, columns, xp) for term in formula]
+    return functools.reduce(operator.add, terms)
 
 
 def calls(formula: Sum) -> Iterator[Factor]:
@@ -100,6 +126,7 @@ def calls(formula: Sum) -> Iterator[Factor]:
 
 
 def sums(formula: Sum, path: Path = ()) -> Iterator[tuple[Path, Sum]]:
+    """The formula and every sum inside it, each with the path to it."""
     yield path, formula
     for index, term in enumerate(formula):
         for place, (base, _, _) in enumerate(term.factors):
@@ -108,7 +135,7 @@ def sums(formula: Sum, path: Path = ()) -> Iterator[tuple[Path, Sum]]:
                     yield from sums(argument, (*path, (index, place, number)))
 
 
-def spliced(entries: tuple[Any, ...], index: int, *new: Any) -> tuple[Any, ...]:
+def spliced[T](entries: tuple[T, ...], index: int, *new: T) -> tuple[T, ...]:
     """A tuple with any number of entries in place of one."""
     return (*entries[:index], *new, *entries[index + 1 :])
 
@@ -117,11 +144,12 @@ def rewritten(formula: Sum, path: Path, new: Sum) -> Sum:
     """The formula with another sum at the end of a path."""
     if not path:
         return new
-    (index, place, number) = path[0]
-    term = formula[path[0][0]]
-    call: Any = term.factors[place].base
+    index, place, number = path[0]
+    term = formula[index]
+    old = term.factors[place]
+    call = cast("Call", old.base)
     arguments = spliced(call.arguments, number, rewritten(call.arguments[number], path[1:], new))
-    factor = Factor(Call(call.function, arguments), *term.factors[place][1:])
+    factor = Factor(Call(call.function, arguments), old.power, old.free)
     return spliced(formula, index, Term(term.coefficient, spliced(term.factors, place, factor), term.free))
 
 
@@ -132,64 +160,68 @@ def mapped(formula: Sum, change: Callable[[Term], Term]) -> Sum:
         base = factor.base
         if not isinstance(base, Call):
             return factor
-        return Factor(Call(base.function, tuple(mapped(each, change) for each in base.arguments)), *factor[1:])
+        return Factor(
+            Call(base.function, tuple(mapped(each, change) for each in base.arguments)), factor.power, factor.free
+        )
 
-    return tuple(change(Term(term[0], tuple(map(inside, term.factors)), term[2])) for term in formula)
+    return tuple(change(Term(term.coefficient, tuple(map(inside, term.factors)), term.free)) for term in formula)
 
 
 def scaled(terms: Sum, scale: float, free: bool = False) -> Sum:
+    """The sum times a number. If that number is `free`, every coefficient becomes so."""
     return tuple(Term(term.coefficient * scale, term.factors, term.free or free) for term in terms)
 
 
 class Measure(NamedTuple):
-    """The nodes, about as SymPy counts them, how many numbers are free, and what the search charges for it all.
+    """How large a formula is.
 
-    Fitted exponents and functions, above all nested ones, complexity extra: they can imitate any smooth curve.
+    Attributes:
+        size: The nodes, about as SymPy counts them.
+        num_free: The numbers that are fitted.
+        complexity: What the search charges: those two, and a penalty for fitted exponents and for functions, above
+            all nested ones, since they can imitate any smooth curve.
     """
 
     size: int
-    free: int
+    num_free: int
     complexity: int
 
 
 def measure(formula: Sum, nesting: int = 0) -> Measure:
-    nodes = int(len(formula) > 1)
-    numbers = 0
-    extra = 0
+    """`nesting` is the number of functions around the formula."""
+    size = int(len(formula) > 1)
+    num_free = 0
+    penalty = 0
     for coefficient, factors, free in formula:
-        shown = free or coefficient != 1 or not factors
-        nodes = nodes + shown + (len(factors) + shown > 1)
-        numbers = numbers + free
-        for base, power, loose in factors:
-            nodes = nodes + 2 * (loose or power != 1)
-            numbers = numbers + loose
-            extra = extra + loose
+        shows_coefficient = free or coefficient != 1 or not factors
+        is_product = len(factors) + shows_coefficient > 1
+        size += shows_coefficient + is_product
+        num_free += free
+        for base, power, free_power in factors:
+            size += 2 * (free_power or power != 1)
+            num_free += free_power
+            penalty += free_power
             if not isinstance(base, Call):
-                nodes += 1
+                size += 1
                 continue
-            named = base.function is not None
-            nodes = nodes + named
-            extra = extra + named * (1 + 3 * nesting)
+            is_function = base.function is not None
+            size += is_function
+            penalty += is_function * (1 + _NESTING_PENALTY * nesting)
             for argument in base.arguments:
-                size, own, complexity = measure(argument, nesting + named)
-                nodes = nodes + size
-                numbers = numbers + own
-                extra = extra + complexity - size - own
-    return Measure(nodes, numbers, nodes + numbers + extra)
+                inner = measure(argument, nesting + is_function)
+                size += inner.size
+                num_free += inner.num_free
+                penalty += inner.complexity - inner.size - inner.num_free
+    return Measure(size, num_free, size + num_free + penalty)
 
 
-def shape_of(formula: Sum) -> tuple[Any, ...]:
+def shape_of(formula: Sum) -> Shape:
     """What two formulas share if they differ only in their free numbers."""
-    return tuple(
-        (
-            None if free else coefficient,
-            *(
-                (
-                    (base.name, *map(shape_of, base.arguments)) if isinstance(base, Call) else base,
-                    None if loose else power,
-                )
-                for base, power, loose in factors
-            ),
-        )
-        for coefficient, factors, free in formula
-    )
+    terms = []
+    for coefficient, factors, free in formula:
+        parts: list[object] = [None if free else coefficient]
+        for base, power, free_power in factors:
+            inner = (base.name, *map(shape_of, base.arguments)) if isinstance(base, Call) else base
+            parts.append((inner, None if free_power else power))
+        terms.append(tuple(parts))
+    return tuple(terms)

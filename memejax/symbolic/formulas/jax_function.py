@@ -4,12 +4,13 @@ Formulas in the user's units pass through numbers that float32 cannot hold, and 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from memejax.core.checks import is_traced
 from memejax.core.precision import has_64_bits
@@ -54,19 +55,19 @@ def _of_jax_array(formula: Sum, X: Array) -> Array:
     return jnp.vectorize(function, signature="(n)->()")(X)
 
 
-def _of_numpy_array(formula: Sum, X: np.ndarray) -> Any:
+def _of_numpy_array(formula: Sum, X: np.ndarray) -> Array:
     # A primitive of the user's own runs in JAX, and must not join the caller's trace.
     with jax.ensure_compile_time_eval():
         values = predict(formula, X.reshape(-1, X.shape[-1])).reshape(X.shape[:-1])
     with np.errstate(all="ignore"):
         rounded = values.astype(jnp.result_type(float))
-        is_held = np.allclose(rounded, values, rtol=1e-6, atol=0, equal_nan=True)
-    return jnp.asarray(rounded) if is_held else values
+        fits_default_dtype = np.allclose(rounded, values, rtol=1e-6, atol=0, equal_nan=True)
+    return jnp.asarray(rounded) if fits_default_dtype else cast("Array", values)
 
 
-def values_in_jax(formula: Sum, X: Any, num_columns: int) -> Array:
+def values_in_jax(formula: Sum, X: ArrayLike, num_columns: int) -> Array:
     """The values on one row or many, in JAX's default precision; or in NumPy, if only that can hold them."""
-    X = jnp.asarray(X) if isinstance(X, jax.Array) or is_traced(X) else as_floats(X)
-    if X.shape[-1:] != (num_columns,):
-        raise ValueError(f"X must have {num_columns} columns, but its shape is {X.shape}")
-    return _of_jax_array(formula, X) if isinstance(X, jax.Array) else _of_numpy_array(formula, X)
+    rows = jnp.asarray(X) if isinstance(X, jax.Array) or is_traced(X) else as_floats(X)
+    if rows.shape[-1:] != (num_columns,):
+        raise ValueError(f"X must have {num_columns} columns, but its shape is {rows.shape}")
+    return _of_jax_array(formula, rows) if isinstance(rows, jax.Array) else _of_numpy_array(formula, rows)

@@ -1,12 +1,13 @@
 """A formula as a SymPy expression, as text, and as LaTeX. Names are only ever symbols."""
 
+from __future__ import annotations
+
 __lazy_modules__ = ["sympy", "sympy.printing.latex", "sympy.printing.str"]
 
 import functools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import sympy
 from sympy.printing.latex import LatexPrinter
@@ -14,47 +15,52 @@ from sympy.printing.str import StrPrinter
 
 from memejax.programs.symbolic import sympy_call
 from memejax.programs.text import quoted
-from memejax.symbolic.fitting.snapping import simple_near
-from memejax.symbolic.formulas.formula import Call, Factor, Sum
+from memejax.symbolic.formulas.formula import Call, Factor, Sum, Term
+from memejax.symbolic.formulas.simple_numbers import simple_near
 
 _LATEX_ESCAPES = {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", " ": r"\ ", "-": r"\text{-}"}
 _LATEX_ESCAPES |= {sign: "\\" + sign for sign in "{}$&#_%"}
 
 
-def to_sympy(formula: Sum, names: Sequence[str]) -> Any:
-    def number(value: float, free: bool = False) -> Any:
-        simple = simple_near(value, 0)
-        if value % 1 == 0 and abs(value) < 1e6:
-            return sympy.Integer(int(value))
-        is_decimal = (
-            simple is not None
-            and not simple.turns
-            and 1000 % simple.ratio.denominator == 0
-            and simple.ratio.denominator > 4
-        )
-        if (
-            simple is None
-            or is_decimal
-            or not math.isclose(simple.value, abs(value), rel_tol=2e-15)
-            or (simple.turns and (free or "pi" in names))
-        ):
-            return sympy.Float(value)
-        return sympy.Rational(simple.ratio) * sympy.pi ** sympy.Rational(simple.turns) * (1 if value > 0 else -1)
+# Larger whole numbers read better as floats.
+_MAX_INTEGER = 1e6
 
-    def factor(own: Factor) -> Any:
-        if not isinstance(own.base, Call):
-            return sympy.Symbol(names[own.base]) ** number(own.power)
-        function = own.base.function
-        arguments = map(total, own.base.arguments)
-        base = next(arguments) if function is None else sympy_call(function, *arguments)
-        return base ** number(own.power)
 
-    def total(terms: Sum) -> Any:
-        return sympy.Add(
-            *(sympy.Mul(number(term.coefficient, term.free), *map(factor, term.factors)) for term in terms)
-        )
+def _sympy_number(value: float, allows_pi: bool) -> sympy.Expr:
+    """An integer, a ratio or a multiple of pi where the value is exactly that, and otherwise a float."""
+    if value % 1 == 0 and abs(value) < _MAX_INTEGER:
+        return sympy.Integer(int(value))
+    simple = simple_near(value, 0)
+    if simple is None or not math.isclose(simple.value, abs(value), rel_tol=2e-15):
+        return sympy.Float(value)
+    # 0.2 reads better than 1/5, but 1/4 and 1/3 stay ratios.
+    denominator = simple.ratio.denominator
+    is_short_decimal = not simple.pi_power and denominator > 4 and 1000 % denominator == 0
+    if is_short_decimal or (simple.pi_power and not allows_pi):
+        return sympy.Float(value)
+    return sympy.Rational(simple.ratio) * sympy.pi ** sympy.Rational(simple.pi_power) * (1 if value > 0 else -1)
 
-    return total(formula)
+
+def to_sympy(formula: Sum, names: Sequence[str]) -> sympy.Expr:
+    allows_pi = "pi" not in names
+
+    def of_factor(factor: Factor) -> sympy.Expr:
+        if isinstance(factor.base, Call):
+            function = factor.base.function
+            arguments = map(of_sum, factor.base.arguments)
+            base = next(arguments) if function is None else sympy_call(function, *arguments)
+        else:
+            base = sympy.Symbol(names[factor.base])
+        return base ** _sympy_number(factor.power, allows_pi)
+
+    def of_term(term: Term) -> sympy.Expr:
+        coefficient = _sympy_number(term.coefficient, allows_pi and not term.free)
+        return sympy.Mul(coefficient, *map(of_factor, term.factors))
+
+    def of_sum(terms: Sum) -> sympy.Expr:
+        return sympy.Add(*map(of_term, terms))
+
+    return of_sum(formula)
 
 
 def size_of(formula: Sum, names: Sequence[str]) -> int:
@@ -62,25 +68,27 @@ def size_of(formula: Sum, names: Sequence[str]) -> int:
     return sum(1 for _ in sympy.preorder_traversal(to_sympy(formula, names)))
 
 
-def _rounded(number: Any, digits: int | None) -> float:
+def _rounded(number: sympy.Float, digits: int | None) -> float:
     return float(number) if digits is None else float(f"{float(number):.{digits}g}")
 
 
 @functools.cache
-def _printers(digits: int | None = None) -> tuple[Any, Any]:
+def _printers(digits: int | None = None) -> tuple[StrPrinter, LatexPrinter]:
+    """The classes are defined in here so that SymPy is not loaded until a formula is printed."""
+
     class Text(StrPrinter):
-        def _print_Float(self, number: Any) -> str:
+        def _print_Float(self, number: sympy.Float) -> str:
             return repr(_rounded(number, digits))
 
-        def _print_Symbol(self, symbol: Any) -> str:
+        def _print_Symbol(self, symbol: sympy.Symbol) -> str:
             return quoted(symbol.name)
 
     class Latex(LatexPrinter):
-        def _print_Float(self, number: Any) -> str:
+        def _print_Float(self, number: sympy.Float) -> str:
             mantissa, _, exponent = repr(_rounded(number, digits)).partition("e")
             return rf"{mantissa} \cdot 10^{{{int(exponent)}}}" if exponent else mantissa
 
-        def _print_Symbol(self, symbol: Any, style: str = "plain") -> str:
+        def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
             return latex_name(symbol.name)
 
     return Text(), Latex()
