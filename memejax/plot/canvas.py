@@ -1,7 +1,5 @@
 """What the pictures share."""
 
-from typing import Any
-
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,5 +15,5 @@ def history_of(run: Result | Info) -> Info:
     return history
 
 
-def axes_or_new(ax: Axes | None, **settings: Any) -> Any:
-    return plt.figure(layout="constrained").add_subplot(**settings) if ax is None else ax
+def axes_or_new(ax: Axes | None, projection: str | None = None) -> Axes:
+    return plt.figure(layout="constrained").add_subplot(projection=projection) if ax is None else ax
