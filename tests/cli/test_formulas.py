@@ -193,11 +193,11 @@ def test_the_program_that_calls_fit_keeps_its_settings(greek):
 
 
 def test_ctrl_c_prints_what_was_found(table, monkeypatch):
-    def interrupt(news, search):
+    def interrupt(progress, search):
         if search.choice.size > 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(formulas._News, "__call__", interrupt)
+    monkeypatch.setattr(formulas._Progress, "__call__", interrupt)
     result = run(*FIT)
     assert result.exit_code == 130
     assert "$p^ = 3*`flow rate`/d**2" in result.stdout

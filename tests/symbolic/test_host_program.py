@@ -22,12 +22,12 @@ def test_fits_that_overlap_leave_the_thread_pools_as_they_were(monkeypatch):
     first_began, second_began, first_ended = (threading.Event() for _ in range(3))
     run = Search.run
 
-    def overlapping(*arguments):
+    def overlapping(*arguments, **keywords):
         """The first fit to begin is also the first to end."""
         began, awaited = (second_began, first_ended) if first_began.is_set() else (first_began, second_began)
         began.set()
         assert awaited.wait(120)
-        run(*arguments)
+        run(*arguments, **keywords)
 
     fit()  # loads every library that has a pool
     monkeypatch.setattr(Search, "run", overlapping)

@@ -48,7 +48,8 @@ class Column:
             # The quick way, by `float`, which would also read the label 1_1 as 11.
             if not points_are_decimal or "_" in "".join(cells.dropna()):
                 raise ValueError
-            self.point = self.comma = cells.to_numpy(float)
+            self.point = cells.to_numpy(float)
+            self.comma = self.point
             self.filled = ~np.isnan(self.point)
             self.needs_point = bool((self.point[np.isfinite(self.point)] % 1 != 0).any())
             self.needs_comma = False
