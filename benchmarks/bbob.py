@@ -14,7 +14,6 @@ import numpy as np
 
 import memejax as mj
 from benchmarks.common import describe_machine, print_header, print_row
-from memejax.frontends.defaults import default_algorithm
 
 TARGETS = 10 ** np.linspace(2, -8, 51)
 
@@ -33,7 +32,7 @@ def ours(algorithm):
 def without(part):
     """The default for 10 variables and a large budget, less one part."""
     task = mj.Problem(None, [(-5, 5)] * 10).task
-    whole = default_algorithm(task, 10**5, in_python=True)
+    whole = mj.presets.default(mj.presets.Situation(task, 10**5, in_python=True))
     hops, axes, wide = whole.members
     if part == "local search":
         return mj.Portfolio((axes, wide), (1.0, 1.0))

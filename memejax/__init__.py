@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from memejax import problems, programs, surrogates
+from memejax import presets, problems, programs, surrogates
 from memejax.coevolution.cooperative import Cooperative
 from memejax.coevolution.emergence import Emergence
 from memejax.composites.islands import Islands
@@ -91,6 +91,7 @@ __all__ = [
     "maximize",
     "memes",
     "minimize",
+    "presets",
     "problems",
     "programs",
     "random",
@@ -107,8 +108,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """These are imported on first use, since Matplotlib and scikit-learn are slow to load."""
-    if name == "plot":
-        return importlib.import_module("memejax.plot")
+    if name in ("plot", "testing"):
+        return importlib.import_module(f"memejax.{name}")
     if name == "SymbolicRegressor":
         return importlib.import_module("memejax.symbolic.regressor").SymbolicRegressor
     raise AttributeError(f"module 'memejax' has no attribute {name!r}")

@@ -121,7 +121,7 @@ def test_long_runs_on_the_device_converge_and_stay_finite(build):
     ]
     for case, bounds, enough in runs:
         problem = mj.Problem(switched, bounds, args=(case,), x0=np.zeros(4))
-        algorithm = build() or mj.frontends.defaults.default_algorithm(problem.task, 10**5)
+        algorithm = build() or mj.presets.default(mj.presets.Situation(problem.task, 10**5))
         start = mj.init(algorithm, problem, case)
         state, history = mj.run(algorithm, problem, start, generations=5000)
         assert state.best.value <= enough, case

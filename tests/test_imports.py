@@ -15,7 +15,7 @@ LAYERS = [
     {"composites", "storage"},
     {"memetic"},
     {"coevolution", "surrogates", "symbolic"},
-    {"problems", "regression"},
+    {"presets", "problems", "regression"},
     {"frontends"},
     {"plot"},
     {"cli"},

@@ -8,7 +8,6 @@ import pytest
 
 import memejax as mj
 from memejax.cli.bench import CASES
-from memejax.frontends.defaults import default_algorithm
 
 
 def residuals(x):
@@ -21,7 +20,7 @@ def formula_problem():
 
 def default_case():
     problem = mj.Problem(residuals, [(-1, 1)] * 8)
-    return default_algorithm(problem.task, 10**6), problem
+    return mj.presets.default(mj.presets.Situation(problem.task, 10**6)), problem
 
 
 STEPS = {

@@ -21,6 +21,7 @@ from memejax.core.pytree import repeat, static, take
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 
+_LONGEST_SHOWN_GROUPS = 200
 _NAMED_GROUPS = ("each", "parts", "random", "discover")
 # RDG3 takes about this many evaluations for each variable, and may have this share of the budget.
 _RDG3_COST, _DISCOVERY_SHARE = 15, 0.3
@@ -113,6 +114,23 @@ class Cooperative(Algorithm[EcosystemState]):
         copy = object.__new__(type(self))
         copy._set(**(vars(self) | changes))
         return copy
+
+    def _shown(self) -> dict[str, object]:
+        rules = self.rules
+        is_many = isinstance(self.groups, tuple) and len(repr(self.groups)) > _LONGEST_SHOWN_GROUPS
+        return {
+            "algorithm": self.algorithms[0]
+            if self.assignment is None
+            else tuple(self.algorithms[place] for place in self.assignment),
+            "groups": f"{len(self.groups)} groups" if is_many else self.groups,
+            "collaboration": "best_and_random" if rules.strangers else "best",
+            "turn": rules.turn,
+            "refresh": rules.refresh,
+            "emergence": rules.emergence,
+            "group_size": self.group_size,
+            "regroup_after": rules.regroup_after,
+            "separable": self.separable,
+        } | ({"schedule": "together"} if rules.together else {"fair_share": rules.fair_share})
 
     def discovery(self, task: Task, budget: int) -> Discovery | None:
         """The search for its groups that `minimize` runs first, if they are wanted and the budget allows it."""

@@ -11,6 +11,7 @@ from memejax.coevolution.groups import variables_of
 from memejax.core.checks import require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, concatenate, learned, repeat, static, take
+from memejax.core.settings import Settings
 from memejax.core.task import Task
 from memejax.spaces.layout import UNORDERED
 
@@ -29,7 +30,7 @@ class Census(Struct):
     birth: Array = learned("birth")
 
 
-class Emergence(Struct):
+class Emergence(Settings):
     """Lets the number of species find itself (Potter and De Jong 2000).
 
     The space holds an `mj.Bits` that says which species live, and the objective must ignore the others' variables.

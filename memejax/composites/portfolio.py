@@ -22,6 +22,7 @@ from memejax.core.task import Task
 from memejax.evolvers.stagnation import clearly_beats
 
 _CLEAR_GAIN = 1e-12
+_TRAILING_SHARE = 0.25
 
 
 class PortfolioState(Struct):
@@ -64,7 +65,7 @@ class Portfolio(Algorithm[PortfolioState]):
         head_start: Any = 0,
         patience: float = math.inf,
     ) -> None:
-        shares = (0.25,) * len(members) if trailing_shares is None else tuple(trailing_shares)
+        shares = (_TRAILING_SHARE,) * len(members) if trailing_shares is None else tuple(trailing_shares)
         require_size("the number of members", len(members))
         if len(shares) != len(members):
             raise ValueError(f"there are {len(members)} members but {len(shares)} trailing shares")
@@ -77,6 +78,16 @@ class Portfolio(Algorithm[PortfolioState]):
         require_range("patience", patience, 1)
         starts = (*starts, *[0] * len(members))[: len(members) - 1]
         self._set(members=tuple(members), trailing_shares=shares, head_starts=starts, patience=patience)
+
+    def _shown(self) -> dict[str, object]:
+        is_usual = all(isinstance(share, float) and share == _TRAILING_SHARE for share in self.trailing_shares)
+        has_head_start = not all(isinstance(start, int) and start == 0 for start in self.head_starts)
+        return {
+            "members": self.members,
+            "trailing_shares": None if is_usual else self.trailing_shares,
+            "head_start": self.head_starts if has_head_start else 0,
+            "patience": self.patience,
+        }
 
     def _summaries(self, task: Task, state: PortfolioState) -> list[Summary]:
         return [member.summary(task, own) for member, own in zip(self.members, state.members, strict=True)]

@@ -10,6 +10,7 @@ from memejax.core.outcome import Score
 from memejax.core.plan import Plan, Reply, Request, Tick
 from memejax.core.population import Population, admit
 from memejax.core.pytree import Struct, learned
+from memejax.core.settings import Settings
 from memejax.core.summary import Summary
 from memejax.core.task import Task
 
@@ -20,7 +21,7 @@ class _HasPopulation(Protocol):
     def replace(self, **changes: object) -> Self: ...
 
 
-class Algorithm[State](Struct):
+class Algorithm[State](Settings):
     """Base of all algorithms. Settings are fields, and everything that changes is in the state.
 
     The rest of the library calls five methods: `init`, `plan`, `observe`, `rescore` and `summary`. A simple algorithm

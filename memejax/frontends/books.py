@@ -53,9 +53,9 @@ class Books:
         """`failures` is how many results there have been, none of which was finite."""
         self._problem = problem
         self._sign = problem.sign
-        size = problem.domain.size
-        self._table = np.zeros((min(max(_MOST_NUMBERS // size, 1), _MOST_AT_ONCE), _VALUES + size))
-        self._waiting = 0
+        self._room = min(max(_MOST_NUMBERS // problem.domain.size, 1), _MOST_AT_ONCE)
+        self._waiting: list[tuple[float, ...]] = []
+        self._waiting_values: list[np.ndarray] = []
         self._count = failures
         self._auxes: dict[int, object] = {}
         self._marks: list[int] = []
@@ -93,39 +93,43 @@ class Books:
             ends_answer: No more of those are to come, so their mean becomes the best value.
         """
         value = trial.value
-        if is_sample and not has_failed(trial):
-            self._samples = [*(each for each in self._samples if np.array_equal(each.values, trial.values)), trial]
-        is_answer = ends_answer and bool(self._samples) and np.array_equal(self._samples[-1].values, trial.values)
+        is_answer = False
+        if is_sample:
+            earlier = [each for each in self._samples if np.array_equal(each.values, trial.values)]
+            self._samples = earlier if has_failed(trial) else [*earlier, trial]
+            is_answer = ends_answer and bool(self._samples)
         if is_answer:
             trial = self._samples[-1]
             value = float(np.mean([each.value for each in self._samples]))
         broken = violation(trial)
-        row = self._table[self._waiting]
-        row[:_VALUES] = 1, value, broken, self._count, is_answer, not self.is_measured
-        row[_VALUES:] = trial.values
+        self._waiting.append((1, value, broken, self._count, is_answer, not self.is_measured))
+        self._waiting_values.append(trial.values)
         aux = None if trial.details is None else trial.details.aux
         if aux is not None:
             self._auxes[self._count] = aux
-        self._waiting += 1
         self._count += 1
         # The ledger must see at once a result that may end the run. An aux may be large, so few are kept waiting.
-        may_end = self._waiting >= self._left or reaches(self._sign * value, broken, self._target)
-        if may_end or is_answer or aux is not None or self._waiting == len(self._table):
+        waiting = len(self._waiting)
+        may_end = waiting >= self._left or reaches(self._sign * value, broken, self._target)
+        if may_end or is_answer or aux is not None or waiting == self._room:
             self._flush()
         self.is_measured |= is_answer
 
     def _flush(self) -> None:
+        table = np.zeros((self._room, _VALUES + self._problem.domain.size))
+        if self._waiting:
+            table[: len(self._waiting), :_VALUES] = self._waiting
+            table[: len(self._waiting), _VALUES:] = self._waiting_values
         with float64():
-            answer = np.asarray(self._enter(self._problem, self._packed, self._table, np.bool(self.is_measured)))
+            answer = np.asarray(self._enter(self._problem, self._packed, table, np.bool(self.is_measured)))
         size = len(self._packed)
         best_values = answer[size + 1 :].tolist()
         self._marked_values += [best_values[row] for row in self._marks]
         self._packed = answer[:size]
         self._left = int(answer[size])
         self._marks = []
-        self._waiting = 0
-        self._table[:, _HEARD] = 0
-        self._table[:, _ANSWER] = 0
+        self._waiting = []
+        self._waiting_values = []
         self._best_value = best_values[-1]
         if self._auxes:
             number = int(self._packing.unpack(self._packed).archive.aux)
@@ -134,7 +138,7 @@ class Books:
     @property
     def left(self) -> int:
         """How many more evaluations may begin. It is 0 once the run is done."""
-        return max(self._left - self._waiting, 0)
+        return max(self._left - len(self._waiting), 0)
 
     @property
     def ledger(self) -> Ledger:
@@ -152,7 +156,7 @@ class Books:
     def mark(self) -> None:
         """Note the best value as it is now, for the history."""
         if self._waiting:
-            self._marks.append(self._waiting - 1)
+            self._marks.append(len(self._waiting) - 1)
         else:
             self._marked_values.append(self._best_value)
 

@@ -23,7 +23,7 @@ from memejax.frontends.books import Books
 from memejax.frontends.host_search import Asked, HostSearch, PackedSearch, Watched
 from memejax.frontends.known_points import KnownPoints
 from memejax.frontends.runner import Stretch
-from memejax.frontends.spares import key_of, random_start, spare_point
+from memejax.frontends.spares import key_of, keys_of, random_start, spare_point
 from memejax.frontends.trials import Trials
 from memejax.spaces.values import can_repeat, spans
 from memejax.storage.journal import Trial
@@ -154,7 +154,8 @@ class Exchange:
         return 0 if self.known is None or not self.serial else self.known.repeats
 
     def _points(self, asked: Asked) -> list[_Point]:
-        return [_Point(asked.values[lane], key_of(asked.values[lane]), asked.is_answer) for lane in asked.lanes]
+        rows = asked.values[asked.lanes]
+        return [_Point(values, key, asked.is_answer) for values, key in zip(rows, keys_of(rows), strict=True)]
 
     def _open(self, asked: Asked) -> None:
         known = self.known
@@ -255,6 +256,8 @@ class Exchange:
 
     def _request_behind(self, values: np.ndarray) -> bytes:
         """The point that is out and that these values are, perhaps after rounding; or else their own key."""
+        if (key := values.tobytes()) in self.pending:
+            return key
         key = key_of(values)
         if key in self.pending or not self.pending:
             return key
@@ -290,7 +293,8 @@ class Exchange:
             self.books.add(trial, is_sample, ends_answer=is_sample and not (self.serial and key in self._wanted))
             if not self.serial:
                 self._note()
-        if self.serial and self._search is not None and self._is_due():
+        may_be_due = self._late or not self._queue or not self._wanted
+        if self.serial and may_be_due and self._search is not None and self._is_due():
             self._turn()
 
     def _learn_shape(self, trial: Trial) -> None:

@@ -16,7 +16,6 @@ from memejax.core.objective import as_args
 from memejax.core.precision import has_64_bits
 from memejax.core.problem import Problem
 from memejax.core.task import Task
-from memejax.frontends.defaults import default_algorithm, default_budget, python_algorithm
 from memejax.frontends.device_runner import DeviceRunner
 from memejax.frontends.dtypes import FLOAT32, FLOAT64, as_dtype, computing_in, problem_in
 from memejax.frontends.exchange import Exchange
@@ -29,6 +28,7 @@ from memejax.frontends.search import Limits, Search
 from memejax.frontends.trials import Caller, Trials
 from memejax.frontends.verification import PythonCheck
 from memejax.frontends.workers import Borrowed, Pool, Processes
+from memejax.presets import Situation, default
 from memejax.storage.checkpoint import RunFolder, stored_identity
 from memejax.storage.codec import decode, encode
 
@@ -70,19 +70,17 @@ class _Call:
         # A run that is resumed with more evaluations or workers keeps the algorithm that it began with.
         self._choices: dict[str, Any] = {"max_evals": limits.max_evals} if folder is None else folder.choices
 
-    def _planned(self, task: Task) -> int:
-        budget = self._choices["max_evals"]
-        return default_budget(task) if budget is None else int(min(budget, 2**60))
+    def _situation(self, task: Task, workers: int | None) -> Situation:
+        """`workers` is None for a JAX objective."""
+        planned_workers = 1 if workers is None else self._choices.get("workers", workers)
+        return Situation(task, self._choices["max_evals"], in_python=workers is not None, workers=planned_workers)
 
     def algorithm(self, task: Task, workers: int | None) -> Algorithm:
-        """`workers` is None for a JAX objective."""
         if self._algorithm is not None:
             return self._algorithm
         if recorded := self._choices.get("algorithms", {}).get(_kind_of(task)):
             return decode(recorded)
-        if workers is None:
-            return default_algorithm(task, self._planned(task))
-        return python_algorithm(task, self._choices["max_evals"], self._choices.get("workers", workers))
+        return default(self._situation(task, workers))
 
     def search(self, runner: Runner) -> Result:
         while True:
@@ -93,7 +91,9 @@ class _Call:
                 self.folder.record(algorithms=algorithms, workers=self._choices.get("workers", runner.workers))
             is_foreign = runner.trials is None and task.domain.lower.dtype != self._callers_dtype
             state_dtype = self._callers_dtype if is_foreign else None
-            search = Search(runner, algorithm, self._limits, self._planned(task), self.rng, self.folder, state_dtype)
+            search = Search(
+                runner, algorithm, self._limits, self._situation(task, None).budget, self.rng, self.folder, state_dtype
+            )
             self.latest = search
             progress, callback = self._watchers
             result = search.run(ProgressBar(progress), None if callback is None else self._call_back)

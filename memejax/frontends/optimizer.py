@@ -13,15 +13,18 @@ from memejax.core.checks import require_instance, require_size
 from memejax.core.missing import is_missing, unmasked
 from memejax.core.outcome import Outcome
 from memejax.core.plan import is_asynchronous
-from memejax.frontends.defaults import costly_algorithm
 from memejax.frontends.exchange import Exchange
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.opening import open_run
 from memejax.frontends.result import Result
 from memejax.frontends.trials import Trials, numbers_of
+from memejax.presets import Situation, default
 from memejax.spaces.values import require_inside
 from memejax.storage import attachments
 from memejax.storage.journal import Trial
+
+# How many points people are expected to have out at a time.
+_EXPERIMENTS_AT_ONCE = 8
 
 
 class Optimizer:
@@ -61,7 +64,8 @@ class Optimizer:
             weakref.finalize(self, folder.close)
         self._trials = Trials(None if folder is None else folder.journal())
         self._exchange = Exchange(bounds, x0, self._trials, **settings)
-        algorithm = algorithm or costly_algorithm(self._exchange.problem.task)
+        situation = Situation(self._exchange.problem.task, in_python=True, workers=_EXPERIMENTS_AT_ONCE)
+        algorithm = algorithm or default(situation)
         self._algorithm = (
             algorithm
             if is_asynchronous(algorithm.plan(self._exchange.problem.task)) or noisy

@@ -12,13 +12,13 @@ import numpy as np
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
 from memejax.core.count import UNLIMITED
-from memejax.frontends.defaults import default_budget
 from memejax.frontends.dtypes import state_in
 from memejax.frontends.grouping import discovery_for, with_groups
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.progress import ProgressBar
 from memejax.frontends.result import Result
 from memejax.frontends.runner import Runner, is_costly
+from memejax.presets.situation import default_budget
 from memejax.storage.checkpoint import RunFolder
 
 # How long the search runs between looks at the clock, the progress bar and Ctrl-C.

@@ -24,6 +24,11 @@ def key_of(values: np.ndarray) -> bytes:
     return (values + 0.0).tobytes()
 
 
+def keys_of(rows: np.ndarray) -> list[bytes]:
+    """`key_of` for each row."""
+    return [values.tobytes() for values in rows + 0.0]
+
+
 def _random_values(domain: Domain, best: Array, words: Array) -> Array:
     """First some at many distances from the best, then some from anywhere."""
     point_key, share_key = random.split(random.from_words(words))

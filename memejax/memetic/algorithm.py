@@ -22,7 +22,7 @@ from memejax.memetic.lanes import Lanes, group_loops, merit
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes import applicable
 from memejax.memetic.seeding import Refined, Seeding, seeding_for
-from memejax.memetic.selector import NO_MEME, Candidates, Experience, Selector
+from memejax.memetic.selector import NO_MEME, Candidates, ChainResults, Selector
 from memejax.memetic.selectors import Roulette
 
 _MOST_ROUNDS = 2**20
@@ -43,7 +43,7 @@ class MemeticState(WrapperState):
 
     memory: Any = learned("memory")
     lanes: Lanes
-    chains: Experience
+    chains: ChainResults
     efforts: Array
     link: Array
     origins: Array
@@ -148,7 +148,7 @@ class Memetic(Wrapper[MemeticState]):
         points = repeat(start, count)
         no, zero = jnp.zeros(count, bool), jnp.zeros(count, jnp.int32)
         results = jnp.zeros((count, self._selector(task).chain_length), float)
-        chains = Experience(no, no, jnp.full(results.shape, NO_MEME, jnp.int32), points, results, results, results)
+        chains = ChainResults(no, no, jnp.full(results.shape, NO_MEME, jnp.int32), points, results, results, results)
         tally = jnp.zeros(len(memes), jnp.int32)
         memory, lanes = self._selector(task).init(task, len(memes)), Lanes.idle(task, memes, points)
         nothing = Population(start, task.unheard())
@@ -239,7 +239,7 @@ class Memetic(Wrapper[MemeticState]):
         # A new individual's score is measured again, since it may have been varied or may be Baldwinian.
         best = select(fresh, Population(pick.points, task.unheard(count)), lanes.best)
         blank = jnp.zeros_like(chains.cost)
-        chains = select(ended, Experience(~ended, fresh, pick.chain, best.points, blank, blank, blank), chains)
+        chains = select(ended, ChainResults(~ended, fresh, pick.chain, best.points, blank, blank, blank), chains)
         efforts = select(ended, blank + (1 if pick.effort is None else pick.effort), state.efforts)
         link = jnp.where(ended, 0, state.link + stopped)
         meme, effort = _at(chains.chain, link), _at(efforts, link)

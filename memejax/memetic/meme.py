@@ -6,6 +6,7 @@ from jax import Array
 
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct
+from memejax.core.settings import Settings
 from memejax.core.task import Task
 
 
@@ -23,7 +24,7 @@ class Feedback(Struct):
     jacobian: Array | None = None
 
 
-class Meme(Struct):
+class Meme(Settings):
     """Base of local searches. The methods describe one search; `Memetic` maps them over its lanes.
 
     A state is any `Struct` with a boolean field `done`, set when the search has converged. After `init` and after

@@ -7,6 +7,7 @@ from jax import Array
 
 from memejax.core.population import Population
 from memejax.core.pytree import Struct
+from memejax.core.settings import Settings
 from memejax.core.task import Task
 
 NO_MEME = -1
@@ -52,7 +53,7 @@ class Pick(Struct):
     effort: Array | None = None
 
 
-class Experience(Struct):
+class ChainResults(Struct):
     """What chains achieved, raw. There is a row for each lane, and a column for each place in the chain.
 
     Attributes:
@@ -74,7 +75,7 @@ class Experience(Struct):
     cost: Array
 
 
-class Selector(Struct):
+class Selector(Settings):
     """Base of the ways to choose a meme. Its memory is kept apart from the population."""
 
     @property
@@ -92,7 +93,7 @@ class Selector(Struct):
     def choose(self, task: Task, memes: int, memory: Any, candidates: Candidates, key: Array) -> Pick:
         raise NotImplementedError
 
-    def learn(self, task: Task, memes: int, memory: Any, experience: Experience) -> Any:
+    def learn(self, task: Task, memes: int, memory: Any, results: ChainResults) -> Any:
         return memory
 
     def weights(self, task: Task, memes: int, memory: Any) -> Array | None:

@@ -103,6 +103,11 @@ class SurrogateAssisted(Algorithm[AssistedState]):
         self._set(algorithm=algorithm, ensemble=models if isinstance(models, Ensemble) else Ensemble(models), pace=pace)
         self._set(batch_size=batch_size, design_size=design_size, neighbors=neighbors, archive_size=archive_size)
 
+    def _shown(self) -> dict[str, object]:
+        settings = dict(vars(self))
+        ensemble = settings.pop("ensemble")
+        return settings | {"models": None if repr(ensemble) == repr(Ensemble()) else ensemble}
+
     def _inner(self, task: Task) -> tuple[Algorithm, Task]:
         """The algorithm, and the problem as the models present it."""
         size = task.domain.size

@@ -9,6 +9,7 @@ from jax import Array, nn
 from memejax.core import random
 from memejax.core.checks import require_instance, require_range, require_size
 from memejax.core.pytree import Struct, learned
+from memejax.core.settings import Settings
 from memejax.surrogates.gaussian_process import GaussianProcess
 from memejax.surrogates.kernels import Quadratic, RadialBasis
 from memejax.surrogates.mlp import MLP
@@ -38,7 +39,7 @@ def running_mean(mean: Array, news: Array, counted: Array, rate: Any) -> Array:
     return fresh + (1 - rate) ** count * (mean - fresh)
 
 
-class Ensemble(Struct):
+class Ensemble(Settings):
     """The prediction `sum(c_i * model_i(x))`, with c_i in proportion to `1 / e_i**power`.
 
     e_i is a running geometric mean of model i's error on each new point, taken before any model is trained on it.

@@ -5,6 +5,7 @@ from typing import Any
 from jax import Array
 
 from memejax.core.pytree import Struct
+from memejax.core.settings import Settings
 
 
 class Samples(Struct):
@@ -21,7 +22,7 @@ class Samples(Struct):
     weights: Array
 
 
-class Surrogate(Struct):
+class Surrogate(Settings):
     """Base of regression models. Settings are fields; what is learned is in a state of fixed shape."""
 
     @property

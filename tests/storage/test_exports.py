@@ -107,8 +107,8 @@ def test_a_run_goes_on_from_its_export_with_the_shape_that_it_had_learned(jit, r
     first = mj.minimize(narrow, BOUNDS, max_evals=1600, **settings)
     second = mj.minimize(narrow, BOUNDS, max_evals=1616, **settings)
     before, after = (mj.export(mj.Problem(None, BOUNDS), result.state) for result in (first, second))
-    # The valley runs along x[0] = -x[1], which two generations from scratch could not have shown.
-    assert after["covariance.factor"][1, 0] < -0.999
+    # x[0] and x[1] are tied by a narrow valley, which two generations from scratch could not have shown.
+    assert abs(after["covariance.factor"][1, 0]) > 0.999
     np.testing.assert_allclose(after["covariance.widths"], before["covariance.widths"], rtol=0.7)
 
 

@@ -129,9 +129,8 @@ def test_it_wraps_any_algorithm_under_step_in_batches(inner):
 
 
 def test_a_jax_objective_or_a_large_budget_does_not_pay_for_models():
-    from memejax.frontends.defaults import default_algorithm, python_algorithm
 
     task = mj.Problem(None, BOUNDS).task
-    assert not isinstance(default_algorithm(task, 100), mj.SurrogateAssisted)
-    assert not isinstance(python_algorithm(task, 10**5, 1), mj.SurrogateAssisted)
-    assert not isinstance(python_algorithm(task, 10**5, 8), mj.SurrogateAssisted)
+    assert not isinstance(mj.presets.default(mj.presets.Situation(task, 100)), mj.SurrogateAssisted)
+    assert not isinstance(mj.presets.default(mj.presets.Situation(task, 10**5, True, 1)), mj.SurrogateAssisted)
+    assert not isinstance(mj.presets.default(mj.presets.Situation(task, 10**5, True, 8)), mj.SurrogateAssisted)

@@ -1,7 +1,7 @@
 """Ways of choosing a meme, and the kernels that they stand on."""
 
 from memejax.core.random import roulette
-from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick, Selector
+from memejax.memetic.selector import NO_MEME, Candidates, ChainResults, Pick, Selector
 from memejax.memetic.selectors.evolvability import Evolvability
 from memejax.memetic.selectors.learner import Learner
 from memejax.memetic.selectors.lookup import nearest
@@ -13,8 +13,8 @@ from memejax.memetic.selectors.uniform import Uniform
 __all__ = [
     "NO_MEME",
     "Candidates",
+    "ChainResults",
     "Evolvability",
-    "Experience",
     "Learner",
     "Memeplex",
     "Neighbors",

@@ -10,7 +10,7 @@ from memejax.core import random
 from memejax.core.checks import require_range
 from memejax.core.pytree import Struct, learned, static
 from memejax.core.task import Task
-from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick, Selector
+from memejax.memetic.selector import NO_MEME, Candidates, ChainResults, Pick, Selector
 from memejax.memetic.selectors.rewards import Horizon, Tally, Turns
 
 # Trials lengthen by this share of their first length with each turn, since some memes are slow to start.
@@ -77,9 +77,9 @@ class Learner(Selector):
     def init(self, task: Task, memes: int) -> Memory:
         return Memory(Tally.empty(memes), Horizon.unknown(), jnp.int32(0), jnp.zeros(memes, float))
 
-    def learn(self, task: Task, memes: int, memory: Memory, experience: Experience) -> Memory:
-        arms = jnp.where(experience.valid[:, None], experience.chain, NO_MEME).ravel()
-        turns, ran = jax.tree.map(jnp.ravel, Turns.of(experience)), arms != NO_MEME
+    def learn(self, task: Task, memes: int, memory: Memory, results: ChainResults) -> Memory:
+        arms = jnp.where(results.valid[:, None], results.chain, NO_MEME).ravel()
+        turns, ran = jax.tree.map(jnp.ravel, Turns.of(results)), arms != NO_MEME
         tally = memory.tally.add(arms, turns, turns.gain, self.decay)
         served = (arms[None] == jnp.arange(memes, dtype=jnp.int32)[:, None]).any(axis=1)
         return memory.replace(

@@ -11,7 +11,7 @@ from memejax.core import random
 from memejax.core.checks import is_traced, require_range, require_size
 from memejax.core.pytree import select, static
 from memejax.core.task import Task
-from memejax.memetic.selector import NO_MEME, Candidates, Experience, Pick
+from memejax.memetic.selector import NO_MEME, Candidates, ChainResults, Pick
 from memejax.memetic.selectors.learner import Memory, relative, spin
 from memejax.memetic.selectors.rewards import Tally, Turns
 from memejax.memetic.selectors.roulette_wheel import Roulette
@@ -77,12 +77,12 @@ class Memeplex(Roulette):
             efforts.append(self._effort(memory, self._usable(self._worth(memory), onward), meme[:, None]))
         return Pick(jnp.stack(chain, axis=1), pick.points, jnp.hstack(jax.tree.leaves(efforts)))
 
-    def learn(self, task: Task, memes: int, memory: Memory, experience: Experience) -> Memory:
-        memory = super().learn(task, memes, memory, experience)
+    def learn(self, task: Task, memes: int, memory: Memory, results: ChainResults) -> Memory:
+        memory = super().learn(task, memes, memory, results)
         if self.length == 1:
             return memory
-        chain, turns = experience.chain, Turns.of(experience)
-        ran = experience.valid[:, None] & (chain != NO_MEME)
+        chain, turns = results.chain, Turns.of(results)
+        ran = results.valid[:, None] & (chain != NO_MEME)
         turns, length = select(ran, turns, Turns.empty(*chain.shape)), jnp.maximum(ran.sum(axis=1), 1)
         last = jnp.take_along_axis(turns.after, length[:, None] - 1, axis=1)[:, 0]
         whole = Turns(turns.before[:, 0], last, turns.cost.sum(axis=1))

@@ -9,7 +9,7 @@ from jax import Array
 from memejax.core.checks import require_size
 from memejax.core.pytree import Struct, learned, static
 from memejax.core.task import Task
-from memejax.memetic.selector import NO_MEME, Experience
+from memejax.memetic.selector import NO_MEME, ChainResults
 from memejax.memetic.selectors.learner import Learner, Memory
 from memejax.memetic.selectors.rewards import Turns
 
@@ -40,15 +40,15 @@ class Records(Struct):
         """Which rows belong to each meme."""
         return self.meme[None] == jnp.arange(memes, dtype=jnp.int32)[:, None]
 
-    def add(self, experience: Experience, decay: Any) -> "Records":
-        capacity, valid, meme = len(self.meme), experience.valid, experience.chain[:, 0]
+    def add(self, results: ChainResults, decay: Any) -> "Records":
+        capacity, valid, meme = len(self.meme), results.valid, results.chain[:, 0]
         order = jnp.cumsum(valid, dtype=jnp.int32)
         # Of more turns than there are rows, only the last are written, so that no row is written twice.
         places = jnp.where(valid & (order > order[-1] - capacity), (self.oldest + order - 1) % capacity, capacity)
         later = (valid[None] & (meme[None] == self.meme[:, None])).sum(axis=1).astype(float)
         old = (self.points, self.meme, self.weight * (1 - decay) ** later, self.turns)
-        turns = jax.tree.map(lambda leaf: leaf[:, 0], Turns.of(experience))
-        new = (experience.points, meme, jnp.ones(len(meme), float), turns)
+        turns = jax.tree.map(lambda leaf: leaf[:, 0], Turns.of(results))
+        new = (results.points, meme, jnp.ones(len(meme), float), turns)
         points, meme, weight, turns = jax.tree.map(lambda kept, row: kept.at[places].set(row, mode="drop"), old, new)
         return Records(points, meme, weight, turns, (self.oldest + order[-1]) % capacity)
 
@@ -65,8 +65,8 @@ class RecordKeeper(Learner):
     def init(self, task: Task, memes: int) -> Memory:
         return super().init(task, memes).replace(own=Records.empty(task, self.capacity))
 
-    def learn(self, task: Task, memes: int, memory: Memory, experience: Experience) -> Memory:
-        return super().learn(task, memes, memory, experience).replace(own=memory.own.add(experience, self.decay))
+    def learn(self, task: Task, memes: int, memory: Memory, results: ChainResults) -> Memory:
+        return super().learn(task, memes, memory, results).replace(own=memory.own.add(results, self.decay))
 
     def _worth_here(self, memory: Memory, nearby: Array, has_records: Array) -> Array:
         """For each lane and meme, what the records `nearby` say. Raw rewards from elsewhere would say nothing."""

@@ -9,7 +9,7 @@ from jax import Array
 from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, learned, select
 from memejax.memetic.impasse import rounding
-from memejax.memetic.selector import Experience
+from memejax.memetic.selector import ChainResults
 
 _TURNS_KEPT = 6
 # What is left of the last drop after a whole turn, and the least and most such drops that are thought to lie ahead.
@@ -36,8 +36,8 @@ class Turns(Struct):
         return cls(*[jnp.zeros(shape, float)] * 3)
 
     @classmethod
-    def of(cls, experience: Experience) -> "Turns":
-        return cls(experience.before, experience.after, jnp.maximum(experience.cost, 1))
+    def of(cls, results: ChainResults) -> "Turns":
+        return cls(results.before, results.after, jnp.maximum(results.cost, 1))
 
     @property
     def gain(self) -> Array:

@@ -8,7 +8,7 @@ import pytest
 
 import memejax as mj
 from memejax.core.outcome import worst
-from memejax.memetic.selectors import NO_MEME, Candidates, Evolvability, Experience, Memeplex, Neighbors, Roulette
+from memejax.memetic.selectors import NO_MEME, Candidates, ChainResults, Evolvability, Memeplex, Neighbors, Roulette
 from memejax.memetic.variation import OPERATORS
 
 LEARNERS = [Neighbors, Roulette, Evolvability, Memeplex]
@@ -27,14 +27,14 @@ def made_up(count, length=1, seed=0):
     values = (10 - np.cumsum(rng.uniform(size=(count, length + 1)), axis=1)).astype(np.float32)
     points, cost = rng.uniform(size=(count, SIZE)), rng.integers(5, 50, (count, length))
     valid = rng.uniform(size=count) < 0.8
-    return Experience(valid, valid, chain, np.float32(points), values[:, :-1], values[:, 1:], np.float32(cost))
+    return ChainResults(valid, valid, chain, np.float32(points), values[:, :-1], values[:, 1:], np.float32(cost))
 
 
 def one_turn(selector, meme, before, after, cost=100, place=0.5):
     first = np.arange(selector.chain_length)[None] == 0
     chain, yes = np.where(first, meme, NO_MEME).astype(np.int32), np.ones(1, bool)
     figures = (np.float32(first * figure) for figure in (before, after, cost))
-    return Experience(yes, ~yes, chain, np.full((1, SIZE), place, np.float32), *figures)
+    return ChainResults(yes, ~yes, chain, np.full((1, SIZE), place, np.float32), *figures)
 
 
 def taught(selector, *experiences):

@@ -1,0 +1,155 @@
+"""The algorithms that `minimize` and `Optimizer` choose among. Each is built for a `Situation`.
+
+Their shapes do not depend on how far a run gets, so that a second call has nothing left to compile.
+"""
+
+import math
+
+from memejax.coevolution.cooperative import Cooperative
+from memejax.composites.portfolio import Portfolio
+from memejax.composites.restarts import Restarts
+from memejax.core.algorithm import Algorithm
+from memejax.evolvers.axis_search import AxisSearch
+from memejax.evolvers.cmaes import CMAES
+from memejax.evolvers.de import DE
+from memejax.evolvers.ga import GA
+from memejax.evolvers.growing_cmaes import GrowingCMAES
+from memejax.evolvers.hopping import Hopping
+from memejax.memetic.algorithm import Memetic
+from memejax.memetic.meme import Meme
+from memejax.memetic.memes import Coordinate, LevenbergMarquardt
+from memejax.memetic.memes.pool import MOST_FOR_JACOBIAN, descent_for
+from memejax.memetic.selectors import Roulette
+from memejax.presets.situation import Situation
+from memejax.programs.pipe import PIPE
+from memejax.programs.space import is_one_program
+from memejax.surrogates.assisted import SurrogateAssisted
+
+# Above this dimension a dense covariance costs more time than it saves evaluations.
+_MOST_FOR_DENSE_CMAES = 64
+# Up to this dimension, coordinate steps add nothing to quasi-Newton steps, `AxisSearch` and CMA-ES.
+_FEW_VARIABLES = 32
+# The evaluations for each variable that descents get before anything else runs.
+_HEAD_START = 100
+_DESCENTS_AT_ONCE = 4
+_PIPE_PATIENCE = 3000
+
+
+def _is_diagonal(situation: Situation) -> bool:
+    return situation.size > _MOST_FOR_DENSE_CMAES
+
+
+def _needs_genetic_operators(situation: Situation) -> bool:
+    domain = situation.task.domain
+    return domain.has_unordered or not domain.supports_arithmetic
+
+
+def _growing_cmaes(situation: Situation) -> Algorithm:
+    has_few = situation.size <= _FEW_VARIABLES
+    return GrowingCMAES(
+        diagonal=_is_diagonal(situation),
+        first_growth=8 if has_few and not situation.task.gradients else 2,
+        # Idle lanes cost a Python objective nothing, while each tick does.
+        batches_at_once=8 if situation.in_python else 1,
+        max_batches=64 if situation.in_python and has_few else None,
+    )
+
+
+def _descents(situation: Situation) -> list[Meme]:
+    least_squares = [LevenbergMarquardt()] if situation.size <= MOST_FOR_JACOBIAN else []
+    return [*least_squares, descent_for(situation.task)]
+
+
+def _wary_selector() -> Roulette:
+    """A quasi-Newton step is worth so many coordinate steps that a wrong choice is costly, so trials are few."""
+    return Roulette(trial=0.05, retrial=0.01)
+
+
+def surrogates(situation: Situation) -> Algorithm:
+    """`SurrogateAssisted()`: models choose each point that is paid for."""
+    return SurrogateAssisted()
+
+
+def wide_generations(situation: Situation) -> Algorithm:
+    """`GrowingCMAES`, or `GA` with bits, choices or programs, with at least four points for each worker."""
+    if _needs_genetic_operators(situation):
+        return GA(max(8 * situation.workers, 64))
+    population = max(4 * situation.workers, CMAES().size(situation.task))
+    kind = CMAES if situation.task.noisy else GrowingCMAES
+    return kind(population, diagonal=_is_diagonal(situation))
+
+
+def averaging(situation: Situation) -> Algorithm:
+    """`CMAES`, or `GA` with bits, choices or programs. For numbers the population is near the budget's square root."""
+    if not situation.task.domain.supports_arithmetic:
+        return GA()
+    population = 2 ** min(max(round(math.log2(situation.budget) / 2), 3), 10)
+    if _needs_genetic_operators(situation):
+        return GA(population)
+    return CMAES(population, diagonal=_is_diagonal(situation))
+
+
+def genetic(situation: Situation) -> Algorithm:
+    """`GA` with restarts."""
+    return Restarts(GA(), strategy="same")
+
+
+def programs(situation: Situation) -> Algorithm:
+    """`Memetic(PIPE())` with restarts, or `Memetic(GA())` if there is more than one program."""
+    evolver = PIPE(patience=_PIPE_PATIENCE) if is_one_program(situation.task.domain) else GA()
+    return Restarts(Memetic(evolver), strategy="same")
+
+
+def memetic_genetic(situation: Situation) -> Algorithm:
+    """`Memetic(GA())`: a genetic algorithm whose best individuals are refined by every meme that applies."""
+    return Memetic(GA())
+
+
+def cooperative(situation: Situation) -> Algorithm:
+    """`Cooperative()`, after a search for the groups of variables that interact."""
+    return Cooperative()
+
+
+def constrained(situation: Situation) -> Algorithm:
+    """`DE` with restarts and `GrowingCMAES` take turns."""
+    return Portfolio([Restarts(DE()), _growing_cmaes(situation)])
+
+
+def integers(situation: Situation) -> Algorithm:
+    """`Memetic(GA())` with restarts and `GrowingCMAES` take turns."""
+    return Portfolio([Restarts(Memetic(GA())), _growing_cmaes(situation)])
+
+
+def basin_hopping(situation: Situation) -> Algorithm:
+    """Basin hopping along gradients, with a little `GrowingCMAES` in case the gradients vanish or mislead."""
+    mesh = situation.task.mesh
+    devices = 1 if mesh is None else mesh.size
+    hopping = Memetic(
+        Hopping(devices * math.ceil(_DESCENTS_AT_ONCE / devices)),
+        memes=[*_descents(situation), Coordinate()],
+        selector=_wary_selector(),
+        patience=40,
+    )
+    return Portfolio(
+        [hopping, _growing_cmaes(situation)],
+        trailing_shares=(0.25, 0.025),
+        head_start=_HEAD_START * situation.size,
+    )
+
+
+def derivative_free(situation: Situation) -> Algorithm:
+    """Descents on finite differences go first. Then they take turns with `AxisSearch` and `GrowingCMAES`."""
+    coordinate_steps = [Coordinate()] if situation.size > _FEW_VARIABLES else []
+    # Finite differences fill a batch by themselves. The hops are long, since CMA-ES is the better one in a funnel.
+    hopping = Memetic(
+        Hopping(1, width=0.4, return_rate=0.03),
+        memes=[*_descents(situation), *coordinate_steps],
+        selector=_wary_selector(),
+        patience=30,
+    )
+    return Portfolio(
+        [hopping, AxisSearch(), _growing_cmaes(situation)],
+        trailing_shares=(0.2, 1.0, 1.0),
+        head_start=_HEAD_START * situation.size,
+        patience=30 * situation.size,
+    )
