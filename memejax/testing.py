@@ -29,7 +29,16 @@ _LARGEST_WHOLE = 2**24
 
 
 class ContractError(AssertionError):
-    """A part breaks the contract that the rest of the library relies on."""
+    """A part breaks the contract that the rest of the library relies on.
+
+    Example:
+        >>> import memejax as mj
+        >>> try:
+        ...     mj.testing.check_algorithm(mj.Algorithm())
+        ... except mj.testing.ContractError as error:
+        ...     print(error)
+        `init` needs a method that is not defined. Define it
+    """
 
 
 def _require(holds: object, advice: str) -> None:

@@ -42,3 +42,19 @@ def test_the_api_reference_is_up_to_date():
     from tools.api_reference import reference
 
     assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == reference(), "run `make docs`"
+
+
+def test_the_table_of_defaults_is_up_to_date():
+    from tools.api_reference import with_defaults
+
+    page = (ROOT / "docs/minimize.md").read_text(encoding="utf-8")
+    assert page == with_defaults(page), "run `make docs`"
+
+
+def test_every_public_name_has_an_example():
+    from tools.api_reference import MODULES
+
+    members = {
+        f"{prefix}.{name}": getattr(module, name) for prefix, module in MODULES.items() for name in module.__all__
+    }
+    assert not [name for name, member in members.items() if callable(member) and ">>>" not in (member.__doc__ or "")]

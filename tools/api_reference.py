@@ -1,4 +1,4 @@
-"""Write docs/api.md from the docstrings: `make docs`."""
+"""Write docs/api.md from the docstrings, and the table of defaults from their rules: `make docs`."""
 
 import dataclasses
 import inspect
@@ -9,11 +9,13 @@ from pathlib import Path
 import memejax as mj
 
 MODULES = {"mj": mj} | {
-    f"mj.{name}": getattr(mj, name) for name in ("memes", "selectors", "surrogates", "programs", "problems", "plot")
+    f"mj.{name}": getattr(mj, name)
+    for name in ("memes", "selectors", "surrogates", "programs", "presets", "problems", "plot", "testing")
 }
 # The classes whose methods users call or write.
 WITH_METHODS = (
     "Algorithm",
+    "Space",
     "Meme",
     "Selector",
     "Surrogate",
@@ -50,6 +52,10 @@ def markdown(docstring):
         items = (re.sub(r"^(\w+):", r"`\1`:", " ".join(entry.split())) for entry in entries)
         return f"{match[1]}:\n\n" + "".join(f"- {item}\n" for item in items)
 
+    def example(match):
+        return f"```pycon\n{textwrap.dedent(match[1]).strip()}\n```\n"
+
+    docstring = re.sub(r"Example:\n((?: {4}.*\n?)+)", example, docstring)
     return re.sub(r"(Args|Attributes|Returns):\n((?: {4}.*\n?)+)", section, docstring).replace("::\n", ":\n").strip()
 
 
@@ -79,5 +85,19 @@ def reference():
     return "\n".join(parts)
 
 
+def with_defaults(page):
+    """The page with its table of default algorithms brought up to date."""
+    rows = [
+        f"| {rule.when} | `{rule.recipe.__name__}` | {inspect.getdoc(rule.recipe).splitlines()[0].rstrip('.')} |\n"
+        for rule in mj.presets.RULES
+    ]
+    header = "| When | Preset | What runs |\n|---|---|---|\n"
+    before, _, rest = page.partition(header)
+    return before + header + "".join(rows) + rest[rest.index("\n\n") + 1 :]
+
+
 if __name__ == "__main__":
-    (Path(__file__).parents[1] / "docs/api.md").write_text(reference(), encoding="utf-8")
+    docs = Path(__file__).parents[1] / "docs"
+    (docs / "api.md").write_text(reference(), encoding="utf-8")
+    page = docs / "minimize.md"
+    page.write_text(with_defaults(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -19,7 +19,8 @@ def _numbers(dimension: int) -> mj.Problem:
 
 
 def _programs(dimension: int) -> mj.Problem:
-    space, X = mj.Programs(3), np.random.default_rng(0).uniform(-2, 2, (256, 3))
+    space = mj.Programs(3)
+    X = np.random.default_rng(0).uniform(-2, 2, (256, 3))
     return mj.Problem(lambda program: jnp.mean((space.evaluate(program, X) - X[:, 0] * np.sin(X[:, 1])) ** 2), space)
 
 
@@ -48,13 +49,16 @@ CASES: dict[str, tuple[Callable[[int], mj.Algorithm], Callable[[int], mj.Problem
 
 
 def _measure(name: str, population: int, dimension: int, seconds: float) -> dict[str, Any]:
-    algorithm, problem = CASES[name][0](population), CASES[name][1](dimension)
+    algorithm = CASES[name][0](population)
+    problem = CASES[name][1](dimension)
     started = time.perf_counter()
     state = mj.init(algorithm, problem, 0)
     run = mj.run.lower(algorithm, problem, state, generations=10).compile()
-    compiling, use = time.perf_counter() - started, run.memory_analysis()
+    compiling = time.perf_counter() - started
+    use = run.memory_analysis()
     state = jax.block_until_ready(run(algorithm, problem, state)[0])
-    first, started = int(state.evaluations), time.perf_counter()
+    first = int(state.evaluations)
+    started = time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds:
         state = jax.block_until_ready(run(algorithm, problem, state)[0])
     assert use is not None

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
@@ -28,7 +29,7 @@ from memejax.core.driver import (
 from memejax.core.missing import unmasked
 from memejax.core.objective import standardise
 from memejax.core.outcome import Outcome, real_numbers
-from memejax.core.plan import Loop, Plan, Tick, Update
+from memejax.core.plan import Loop, Needs, Plan, Tick, Update
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, concatenate, repeat, rows, static, take
 from memejax.spaces.layout import Layout
@@ -46,7 +47,7 @@ class Query(Struct):
     live: Array
     id: Array
     values: Array
-    points: Any
+    points: Array
     seed: Array
     instruction: Array
     answer: Array
@@ -64,7 +65,7 @@ class _Program(NamedTuple):
     ticks: dict[int, tuple[Tick, int]]
 
 
-def _jump(state: State, instruction: Any) -> State:
+def _jump(state: State, instruction: ArrayLike) -> State:
     return state.replace(cursor=state.cursor.replace(instruction=jnp.asarray(instruction, jnp.int32)))
 
 
@@ -106,7 +107,7 @@ def _flatten(algorithm: Algorithm, problem: Problem) -> _Program:
     return program
 
 
-def _switch(instruction: Array, branches: dict[int, Callable[..., Any]], *operands: Any) -> Any:
+def _switch(instruction: Array, branches: dict[int, Callable[..., Any]], *operands: object) -> Any:
     index = jnp.argmax(instruction == np.array(list(branches), np.int32))
     return lax.switch(index, list(branches.values()), *operands)
 
@@ -118,7 +119,7 @@ def _fall_through(instructions: dict[int, Callable[[State], State]], state: Stat
     return state
 
 
-def _pad(tree: Any, lanes: int) -> Any:
+def _pad[Tree](tree: Tree, lanes: int) -> Tree:
     return concatenate(tree, repeat(take(tree, 0), lanes - rows(tree)))
 
 
@@ -128,7 +129,20 @@ def _lanes(problem: Problem, program: _Program, state: State) -> dict[int, int]:
 
 
 def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
-    """The next points to evaluate, and the state to pass to `tell`. No lane is live once the state is done."""
+    """The next points to evaluate, and the state to pass to `tell`. No lane is live once the state is done.
+
+    Args:
+        algorithm: The one that the state was made for, and `problem` likewise.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> query, state = mj.ask(algorithm, problem, state)
+        >>> query.x.shape, int(query.live.sum())
+        ((20, 3), 20)
+    """
     return ask_through(_ask_for_changes, algorithm, problem, revived(algorithm, problem, state))
 
 
@@ -181,8 +195,10 @@ def next_query(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Qu
 
 def _complete(problem: Problem, got: Evaluation, lanes: int) -> Evaluation:
     """Derivatives that did not come are NaN, which memes take as useless."""
-    task, size = problem.task, problem.domain.size
-    gradient, jacobian = got.gradient, got.jacobian
+    task = problem.task
+    size = problem.domain.size
+    gradient = got.gradient
+    jacobian = got.jacobian
     if task.gradients and gradient is None:
         gradient = jnp.full((lanes, size), jnp.nan, float)
     if task.jacobians and jacobian is None:
@@ -192,9 +208,19 @@ def _complete(problem: Problem, got: Evaluation, lanes: int) -> Evaluation:
 
 @jax.jit
 def evaluate(algorithm: Algorithm, problem: Problem, query: Query) -> Evaluation:
-    """Run the problem's JAX objective on a query, with whichever derivatives it is for. Pass the result to `tell`."""
+    """Run the problem's JAX objective on a query, with whichever derivatives it is for. Pass the result to `tell`.
 
-    def evaluator(needs: Any) -> Callable[[], Evaluation]:
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> query, state = mj.ask(algorithm, problem, state)
+        >>> mj.evaluate(algorithm, problem, query).outcome.value.shape
+        (20,)
+    """
+
+    def evaluator(needs: Needs) -> Callable[[], Evaluation]:
         key = random.from_words(query.seed)
         return lambda: _complete(problem, evaluate_tick(problem, query.values, key, needs), len(query.live))
 
@@ -240,7 +266,7 @@ def tell_out_of_turn(
 
 
 @jax.jit
-def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, results: Any) -> State:
+def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, results: object) -> State:
     got = (
         results
         if isinstance(results, Evaluation)
@@ -262,7 +288,7 @@ def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, re
     return lax.cond(current, lambda: tell_in_turn(algorithm, problem, state, query, got), late)
 
 
-def tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, results: Any) -> State:
+def tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, results: object) -> State:
     """Hear the results of a query.
 
     Several queries may be open. The first to come back moves the search on; a later one is counted, and its points
@@ -271,6 +297,16 @@ def tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, res
     Args:
         results: One value for each row of `query.x`, an `Outcome` of such rows, or what `evaluate` gave.
             Rows that are not live are ignored.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> query, state = mj.ask(algorithm, problem, state)
+        >>> state = mj.tell(algorithm, problem, state, query, (query.x**2).sum(axis=1))
+        >>> int(state.evaluations)
+        20
     """
     if isinstance(results, Outcome):
         results = jax.tree.map(unmasked, results.replace(value=real_numbers("values", results.value)))

@@ -24,12 +24,12 @@ class Compiled:
         """A copy compiles for itself."""
         return Compiled, ()
 
-    def jit(self, function: Callable[..., Any], *statics: Any, **compiler_options: Any) -> jax.stages.Wrapped:
+    def jit(self, function: Callable[..., Any], *statics: object, **compiler_options: object) -> jax.stages.Wrapped:
         """`function`, jitted, with `statics` as its first arguments."""
         key = (function, statics, *compiler_options.items())
         if key not in self._jitted:
             # JAX files compiled code under the function's identity, so it must be a new object.
-            def own(*arguments: Any) -> Any:
+            def own(*arguments: object) -> Any:
                 return function(*statics, *arguments)
 
             own.__name__ = own.__qualname__ = function.__name__
@@ -43,7 +43,7 @@ def compiled_under(*key: Hashable) -> Compiled:
     return Compiled()
 
 
-def compiled_for(*trees: Any) -> Compiled:
+def compiled_for(*trees: object) -> Compiled:
     """What is kept for pytrees of this structure and these shapes, such as an algorithm and a problem."""
     leaves, structure = jax.tree.flatten(trees)
     return compiled_under(structure, tuple((np.shape(leaf), jax.dtypes.result_type(leaf)) for leaf in leaves))

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from memejax.core.checks import is_traced
 from memejax.core.pytree import Struct, learned
@@ -40,10 +41,11 @@ class Count(Struct):
 
     def until(self, limit: "Count") -> Array:
         """`limit` minus the count, as an int32. It is exact up to 2**30, and at least that beyond."""
-        high, low = limit.high - self.high, limit.low - self.low
+        high = limit.high - self.high
+        low = limit.low - self.low
         return jnp.where(high > 1, _BASE, jnp.maximum(high, -1) * _BASE + low)
 
-    def astype(self, dtype: Any) -> Array:
+    def astype(self, dtype: DTypeLike) -> Array:
         return jnp.asarray(self.high, dtype) * _BASE + jnp.asarray(self.low, dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -58,7 +60,7 @@ class Count(Struct):
     def __eq__(self, other: object) -> Any:
         return np.asarray(self) == np.asarray(other)
 
-    def __lt__(self, other: Any) -> Any:
+    def __lt__(self, other: object) -> Any:
         return np.asarray(self) < np.asarray(other)
 
     def __format__(self, spec: str) -> str:

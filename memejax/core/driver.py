@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, init_at_random, init_state
 from memejax.core.archive import Best
+from memejax.core.arguments import Seed
 from memejax.core.checks import is_traced, require_instance, require_range, require_size
 from memejax.core.compiled import compiled_for
 from memejax.core.count import UNLIMITED, Count
@@ -39,7 +41,16 @@ class Cursor(Struct):
 
 
 class State(Struct):
-    """Everything about a run. `search` is the algorithm's own state."""
+    """Everything about a run. `search` is the algorithm's own state.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> state.best.x.shape, int(state.generation)
+        ((3,), 0)
+    """
 
     search: Any = learned("search")
     ledger: Ledger = learned("")
@@ -76,6 +87,15 @@ class Info(Struct):
         best: The best value so far, with the user's sign.
         evaluations: How many were spent so far.
         details: The algorithm's own figures, such as the evaluations that each meme got.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> state, info = mj.step(algorithm, problem, state)
+        >>> int(info.evaluations)
+        20
     """
 
     best: Any
@@ -94,8 +114,8 @@ class AnswerTick(Tick):
 def init(
     algorithm: Algorithm,
     problem: Problem,
-    key: Any,
-    max_evals: Any = None,
+    key: Seed,
+    max_evals: ArrayLike | None = None,
     target: Any = None,
     learned: Mapping[str, Values] | None = None,
 ) -> State:
@@ -183,7 +203,7 @@ def _typed_key(raw: Array) -> Array:
     return jax.random.wrap_key_data(raw, impl="rbg") if raw.shape == (4,) else random.from_words(raw)
 
 
-def _firm(tree: Any) -> Any:
+def _firm[Tree](tree: Tree) -> Tree:
     """Arrays without weak types, which would change in the first step and so compile it twice."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
 
@@ -316,13 +336,39 @@ def _step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, 
 
 @jax.jit
 def step(algorithm: Algorithm, problem: Problem, state: State) -> tuple[State, Info]:
-    """One whole generation, jitted. The old state stays usable."""
+    """One whole generation, jitted. The old state stays usable.
+
+    Args:
+        algorithm: The one that the state was made for, and `problem` likewise.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> state, info = mj.step(algorithm, problem, state)
+        >>> int(state.generation)
+        1
+    """
     return _step(algorithm, problem, revived(algorithm, problem, state))
 
 
 @jax.jit(static_argnames="generations")
 def run(algorithm: Algorithm, problem: Problem, state: State, generations: int = 100) -> tuple[State, Info]:
-    """`generations` steps under one `scan`. The history has a row for each."""
+    """`generations` steps under one `scan`. The history has a row for each.
+
+    Args:
+        algorithm: The one that the state was made for, and `problem` likewise.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> state, history = mj.run(algorithm, problem, state, generations=10)
+        >>> history.best.shape
+        (10,)
+    """
     require_size("generations", generations, 0)
     state = revived(algorithm, problem, state)
     return lax.scan(lambda state, _: _step(algorithm, problem, state), state, length=generations)

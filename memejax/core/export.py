@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from memejax.core.checks import is_traced
+from memejax.core.checks import namespace
 from memejax.core.pytree import Struct, Unit, learned
 from memejax.spaces.space import Values
 from memejax.spaces.values import Scales
@@ -49,7 +48,7 @@ def filled_from[Tree](export: Mapping[str, Values], fresh: Tree, units: Units | 
         if name not in export or np.shape(export[name]) != np.shape(leaf):
             found = f"has the shape {np.shape(export[name])}" if name in export else "is missing"
             raise ValueError(f"{name!r} {found} in the export, where this search needs the shape {np.shape(leaf)}")
-        xp: Any = jnp if is_traced(export[name], units) else np
+        xp = namespace(export[name], units)
         array = xp.asarray(export[name])
         array = array if units is None else _in_coordinates(array, unit, units)
         if unit in ("value", "violation"):
@@ -60,7 +59,7 @@ def filled_from[Tree](export: Mapping[str, Values], fresh: Tree, units: Units | 
 
 
 def _in_user_units(leaf: Values, unit: Unit | None, units: Units) -> Values:
-    xp: Any = jnp if is_traced(leaf, units) else np
+    xp = namespace(leaf, units)
     array = xp.asarray(leaf)
     if unit in ("value", "violation"):
         # The largest float marks a failed point, and would be an ordinary number in another precision.

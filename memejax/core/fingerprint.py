@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
+from jax.extend.core import JaxprEqn, Literal
 
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
 _PRODUCTS = ("mul", "integer_pow", "pow", "square", "shift_left", "reduce_prod", "dot_general")
@@ -53,7 +53,7 @@ class Fingerprint:
                 self.has_callbacks = had_callbacks
         add_variables(jaxpr.outvars)
 
-    def _note(self, equation: Any) -> None:
+    def _note(self, equation: JaxprEqn) -> None:
         name = equation.primitive.name
         dtypes = {str(getattr(variable.aval, "dtype", "")) for variable in equation.outvars}
         self.has_loops |= name in ("while", "scan")
@@ -61,7 +61,7 @@ class Fingerprint:
         self.multiplies_integers |= name in _PRODUCTS and not dtypes.isdisjoint(("int32", "int64"))
         self.has_callbacks |= name in ("pure_callback", "io_callback")
 
-    def add(self, item: Any) -> None:
+    def add(self, item: object) -> None:
         if hasattr(item, "eqns"):
             self.add_jaxpr(item)
             self.add(list(getattr(item, "consts", ())))
@@ -83,7 +83,8 @@ class Traced:
     """A function as it is now, with the values of whatever it reads. Two are equal if they compute the same."""
 
     def __init__(self, function: Callable[..., Any], numbers: list[jax.ShapeDtypeStruct]) -> None:
-        self._closed, fingerprint = jax.make_jaxpr(lambda *each: function(*each))(*numbers), Fingerprint()
+        self._closed = jax.make_jaxpr(lambda *each: function(*each))(*numbers)
+        fingerprint = Fingerprint()
         fingerprint.add(self._closed)
         self.numbers = numbers
         self._identity = (*fingerprint.items, function if fingerprint.has_custom_rules else None)

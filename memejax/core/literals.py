@@ -42,7 +42,7 @@ class _Interpreter:
     def run(self, jaxpr: Any, consts: Sequence[Any], inputs: Sequence[Any], in_loop: bool) -> list[Any]:
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *inputs], strict=True))
 
-        def read(variable: Any, use: str) -> Any:
+        def read(variable: object, use: str) -> Any:
             return self._number(variable, use, in_loop) if isinstance(variable, Literal) else known[variable]
 
         for equation in jaxpr.eqns:

@@ -13,11 +13,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from memejax.core.checks import is_traced
 from memejax.core.pytree import rows, take
+from memejax.spaces.space import Values
 
 _AXIS = "lanes"
 
 
-def as_mesh(mesh: Any) -> Mesh | None:
+def as_mesh(mesh: object) -> Mesh | None:
     """One axis over all the devices of a mesh, or of a list."""
     if mesh is None:
         return None
@@ -27,7 +28,7 @@ def as_mesh(mesh: Any) -> Mesh | None:
     return Mesh(devices, _AXIS)
 
 
-def _placed(mesh: Mesh, tree: Any, spec: PartitionSpec) -> Any:
+def _placed[Tree](mesh: Mesh, tree: Tree, spec: PartitionSpec) -> Tree:
     sharding = NamedSharding(mesh, spec)
 
     def place(leaf: Any) -> Any:
@@ -41,27 +42,28 @@ def _placed(mesh: Mesh, tree: Any, spec: PartitionSpec) -> Any:
     return jax.tree.map(place, tree)
 
 
-def on_every_device(mesh: Mesh | None, tree: Any) -> Any:
+def on_every_device[Tree](mesh: Mesh | None, tree: Tree) -> Tree:
     return tree if mesh is None else _placed(mesh, tree, PartitionSpec())
 
 
-def dealt_out(mesh: Mesh | None, tree: Any) -> Any:
+def dealt_out[Tree](mesh: Mesh | None, tree: Tree) -> Tree:
     """The tree with its rows split among the devices, if they divide evenly."""
     return tree if mesh is None or rows(tree) % mesh.size else _placed(mesh, tree, PartitionSpec(_AXIS))
 
 
-def spread(mesh: Mesh | None, function: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
+def spread(mesh: Mesh | None, function: Callable[[Any, Any], Any], shared: object, batch: object) -> Any:
     """`function(shared, batch)`, where each device takes some rows of the batch, and all get the results."""
     if mesh is None:
         return function(shared, batch)
-    count, split = rows(batch), PartitionSpec(_AXIS)
+    count = rows(batch)
+    split = PartitionSpec(_AXIS)
     padded = take(on_every_device(mesh, batch), jnp.minimum(jnp.arange(count + -count % mesh.size), count - 1))
     each = jax.shard_map(function, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False)
     return take(on_every_device(mesh, each(shared, padded)), slice(count))
 
 
 @functools.cache
-def host_device() -> Any:
+def host_device() -> jax.Device:
     """The CPU, unless JAX was told not to use it. Small steps that Python waits for are far quicker there."""
     try:
         return jax.local_devices(backend="cpu")[0]
@@ -76,7 +78,7 @@ def float64() -> Iterator[None]:
         yield
 
 
-def to_host(array: Any) -> np.ndarray:
+def to_host(array: Values) -> np.ndarray:
     """An array in NumPy, also if other processes hold parts of it. Then they must all ask."""
     if isinstance(array, jax.Array) and not (array.is_fully_addressable or array.is_fully_replicated):
         return multihost_utils.process_allgather(array, tiled=True)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 
-def _is_pandas_na(value: Any) -> bool:
+def _is_pandas_na(value: object) -> bool:
     return "pandas" in sys.modules and value is getattr(sys.modules["pandas"], "NA", math.nan)
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     return value is None or _is_pandas_na(value) or (isinstance(value, numbers.Real) and value != value)
 
 

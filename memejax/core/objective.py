@@ -8,6 +8,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -34,11 +35,11 @@ _CANNOT_TRACE = (
 _SMALL_INTEGER = 2**16
 
 
-def standardise(returned: Any, xp: Any = jnp) -> Outcome:
+def standardise(returned: object, xp: ModuleType = jnp) -> Outcome:
     """What an objective returned, as an outcome of a float and flat float vectors."""
     outcome = returned if isinstance(returned, Outcome) else Outcome(returned)
 
-    def flatten(name: str, numbers: Any) -> Array | None:
+    def flatten(name: str, numbers: object) -> Array | None:
         pieces = [] if numbers is None else _pieces(numbers)
         flat = [xp.ravel(xp.asarray(real_numbers(name, piece), float)) for piece in pieces]
         return xp.concatenate(flat) if sum(piece.size for piece in flat) else None
@@ -49,14 +50,14 @@ def standardise(returned: Any, xp: Any = jnp) -> Outcome:
     )
 
 
-def _pieces(numbers: Any) -> list[Any]:
+def _pieces(numbers: object) -> list[Any]:
     """The entries of nested lists, each with its own dtype still."""
     if isinstance(numbers, list | tuple):
         return [piece for entry in numbers for piece in _pieces(entry)]
     return [numbers]
 
 
-def as_args(fun: Callable[..., Any], args: Any, noisy: bool) -> tuple[Any, ...]:
+def as_args(fun: Callable[..., Any], args: object, noisy: bool) -> tuple[Any, ...]:
     """A tuple is the arguments, and so is a list if `fun` takes that many. Anything else is the only argument."""
     if isinstance(args, tuple):
         return args
@@ -116,7 +117,9 @@ class Objective:
         """The outcome at one point. `words` are the data of the key for a noisy objective."""
         return self._structure.unflatten(jax.core.eval_jaxpr(self._jaxpr, (), *inputs, values, words))
 
-    def gradient(self, mode: Any, sign: float, inputs: Any, values: Array, words: Array) -> tuple[Array, Outcome]:
+    def gradient(
+        self, mode: Callable[..., Any], sign: float, inputs: tuple[Array, ...], values: Array, words: Array
+    ) -> tuple[Array, Outcome]:
         """The gradient of what decides a point's order: its violation if it has any, else its signed value."""
 
         def deciding(values: Array) -> tuple[Array, Outcome]:
@@ -127,7 +130,9 @@ class Objective:
 
         return (jax.grad if mode is jax.jacrev else mode)(deciding, has_aux=True)(values)
 
-    def jacobian(self, mode: Any, inputs: Any, values: Array, words: Array) -> tuple[Array, Outcome]:
+    def jacobian(
+        self, mode: Callable[..., Any], inputs: tuple[Array, ...], values: Array, words: Array
+    ) -> tuple[Array, Outcome]:
         def residuals(values: Array) -> tuple[Array, Outcome]:
             outcome = self(inputs, values, words)
             return outcome.residuals, outcome
@@ -141,7 +146,7 @@ class Objective:
         )
         traces = []
 
-        def first_that_works(derivative: Callable[..., Any], *modes: Any) -> Any:
+        def first_that_works(derivative: Callable[..., Any], *modes: object) -> Any:
             for mode in modes:
                 try:
                     traces.append(jax.make_jaxpr(functools.partial(derivative, mode))(inputs, values, words))
@@ -228,7 +233,7 @@ def _trace_with(
         return _interned(Objective(closed, outputs, value_dtype)), (*closed.consts, *numbers, *traced.values())
 
 
-def _number_type(leaf: Any) -> type:
+def _number_type(leaf: object) -> type:
     """One of NumPy's integers is also wider than 32 bits when the function is called directly."""
     return int if isinstance(leaf, np.integer) else type(leaf)
 

@@ -23,6 +23,13 @@ class Outcome(Struct):
         constraints: Numbers that must all be <= 0.
         residuals: A vector whose sum of squares the value grows with. It enables Levenberg-Marquardt.
         aux: Anything else. That of the best point is kept.
+
+    Example:
+        >>> import memejax as mj
+        >>> def above_one(x):
+        ...     return mj.Outcome(x[0] ** 2, constraints=[1 - x[0]])
+        >>> mj.minimize(above_one, [(-5, 5)], algorithm=mj.DE(), max_evals=2000).x.round(3).tolist()
+        [1.0]
     """
 
     value: Any
@@ -31,7 +38,7 @@ class Outcome(Struct):
     aux: Any = None
 
 
-def real_numbers(name: str, found: Any, single: bool = False) -> Any:
+def real_numbers(name: str, found: object, single: bool = False) -> Any:
     """A part of an outcome as an array, with NaN where it is masked. Raises, saying what came back, if it is none."""
     wanted = "a single real number or an mj.Outcome of one" if single else f"real numbers as its {name}"
     try:
@@ -63,6 +70,13 @@ class Score(Struct):
     """Outcomes as algorithms see them: finite, and lower is better.
 
     `violation` is the sum of the broken constraints, or None where the problem has none.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax.numpy as jnp
+        >>> score = mj.Score(value=jnp.array([1.0, 2.0, 3.0]), violation=jnp.array([0.5, 0.0, 0.0]))
+        >>> score.order().tolist()
+        [1, 2, 0]
     """
 
     value: Array = learned("value", "value")
@@ -134,7 +148,8 @@ class Score(Struct):
         places = jnp.arange(len(self.value), dtype=jnp.int32)
         if len(places) > _COMPARE_ALL:
             return jnp.zeros_like(places).at[self.order()].set(places, unique_indices=True, mode="promise_in_bounds")
-        other, own = jax.tree.map(lambda leaf: leaf[:, None], self), jax.tree.map(lambda leaf: leaf[None], self)
+        other = jax.tree.map(lambda leaf: leaf[:, None], self)
+        own = jax.tree.map(lambda leaf: leaf[None], self)
         ahead = jnp.where(places[:, None] < places[None], ~own.beats(other), other.beats(own))
         return ahead.sum(axis=0, dtype=jnp.int32)
 

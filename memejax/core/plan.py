@@ -24,9 +24,15 @@ class Request(Struct):
         points: One row for each lane. Idle lanes too hold points inside the bounds.
         live: Which lanes count. None means all.
         memo: Anything that `tell` needs from `ask`.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax.numpy as jnp
+        >>> mj.Request(jnp.zeros((2, 5))).mask.tolist()
+        [True, True]
     """
 
-    points: Any
+    points: Array
     live: Array | None = None
     memo: Any = None
 
@@ -42,6 +48,13 @@ class Reply(Struct):
         outcome: All that the objective returned, with a row for each lane. It is None where only scores are known, as
             for migrants and for a model's predictions.
         gradient: In coordinates, if the tick `needs` it. It may hold NaN. `jacobian` likewise.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax.numpy as jnp
+        >>> reply = mj.Reply(mj.Score(jnp.array([4.0, 1.0])), heard=jnp.array([True, True]))
+        >>> reply.only(jnp.array([True, False])).cost.tolist()
+        [1, 0]
     """
 
     score: Score
@@ -130,7 +143,7 @@ def focus(
     """
 
     def lift_tick(tick: Tick) -> Tick:
-        def tell(state: Any, request: Request, reply: Reply, key: Array) -> Any:
+        def tell(state: object, request: Request, reply: Reply, key: Array) -> Any:
             state = put(state, tick.tell(get(state), request, reply, key))
             return state if overhear is None else overhear(state, reply)
 
@@ -163,7 +176,7 @@ def answered(plan: Plan, answer: Callable[[Any, Request], tuple[Any, Reply]]) ->
         if isinstance(step, Update):
             return step
 
-        def apply(state: Any, key: Array) -> Any:
+        def apply(state: object, key: Array) -> Any:
             ask_key, tell_key = random.split(key)
             request = step.ask(state, ask_key)
             state, reply = answer(state, request)
@@ -178,7 +191,7 @@ def depending_on(build: Callable[[Any], Plan], like: Plan) -> Plan:
     """A plan that `build` makes from the state, such as for a task that it holds. Its shape is that of `like`."""
 
     def lift(index: int, step: Tick | Update | Loop) -> Tick | Update | Loop:
-        def own(state: Any) -> Any:
+        def own(state: object) -> Any:
             return build(state)[index]
 
         if isinstance(step, Tick):
@@ -202,7 +215,7 @@ class Batch(Struct):
     inside: tuple[Array, ...]
 
     @classmethod
-    def of(cls, members: Any, plan: Plan) -> "Batch":
+    def of(cls, members: object, plan: Plan) -> "Batch":
         return cls(members, (jnp.zeros(rows(members), bool),) * _depth(plan))
 
 
@@ -216,7 +229,7 @@ def batched(plan: Plan, depth: int = 0) -> Plan:
     One that `yields` ends when a quarter of its copies are done.
     """
 
-    def keep_active(batch: Batch, members: Any) -> Batch:
+    def keep_active(batch: Batch, members: object) -> Batch:
         return batch.replace(members=select(batch.inside[depth - 1], members, batch.members) if depth else members)
 
     def keys(batch: Batch, key: Array) -> Array:

@@ -10,7 +10,19 @@ from memejax.spaces.domain import Domain
 
 
 class Population(Struct):
-    """Points and their scores, row by row. A row with the worst score is empty."""
+    """Points and their scores, row by row. A row with the worst score is empty.
+
+    Attributes:
+        points: [rows, variables], in coordinates.
+        score: [rows].
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax.numpy as jnp
+        >>> population = mj.Population(jnp.array([[0.0, 0.5], [1.0, 0.25]]), mj.Score(jnp.array([7.0, 3.0])))
+        >>> population.best().points.tolist()
+        [1.0, 0.25]
+    """
 
     points: Array = learned("points", "point")
     score: Score = learned("score")

@@ -26,7 +26,7 @@ class PrecisionError(ValueError):
         return ValueError, self.args
 
 
-def require_held(name: str, numbers: Any) -> None:
+def require_held(name: str, numbers: object) -> None:
     """Raise if JAX would wrap some of these whole numbers around, or turn some of these floats infinite."""
     given = np.asarray(numbers)
     if given.dtype.kind not in "iuf":
@@ -40,7 +40,7 @@ def require_held(name: str, numbers: Any) -> None:
         raise PrecisionError(f"{held.dtype} cannot hold {given[lost][0]}, in {name}")
 
 
-def narrowed(name: str, leaf: Any) -> Any:
+def narrowed(name: str, leaf: object) -> Any:
     """An input of a trace, fit for the current precision. JAX narrows NumPy's arrays itself, but not its own."""
     if isinstance(leaf, jax.Array):
         is_wide = leaf.dtype in (np.float64, np.complex128, np.int64, np.uint64) and not has_64_bits()

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from memejax.core import random
+from memejax.core.arguments import Bounds, Devices
 from memejax.core.checks import require_size
 from memejax.core.export import Units
 from memejax.core.mesh import as_mesh, on_every_device, spread
@@ -48,6 +50,12 @@ class Problem(Struct):
         batch_size: Evaluate at most this many points at once, to bound memory.
         mesh: A `jax.sharding.Mesh` or a list of devices, which share each batch and any islands.
         returns: With `fun=None`, an example of an outcome, if it is more than a number.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> problem.task.domain.size, problem.task.gradients
+        (3, True)
     """
 
     domain: Domain
@@ -61,20 +69,20 @@ class Problem(Struct):
     noisy: bool = static()
     has_x0: bool = static()
     batch_size: int | None = static()
-    mesh: Any = static()
+    mesh: Mesh | None = static()
 
     def __init__(
         self,
         fun: Callable[..., Any] | None,
-        space: Any,
-        args: Any = (),
-        x0: Any = None,
+        space: Bounds,
+        args: object = (),
+        x0: object = None,
         maximize: bool = False,
         grad: bool | None = None,
         noisy: bool = False,
         batch_size: int | None = None,
-        returns: Any = 0.0,
-        mesh: Any = None,
+        returns: object = 0.0,
+        mesh: Devices = None,
     ) -> None:
         require_size("batch_size", batch_size)
         if grad not in (None, True, False):
@@ -85,7 +93,9 @@ class Problem(Struct):
             start = columns.filled(start, layout.in_use(start))
         require_bounds(layout, columns, start)
         if fun is None:
-            objective, inputs, outputs = None, (), jax.eval_shape(lambda: standardise(returns))
+            objective = None
+            inputs = ()
+            outputs = jax.eval_shape(lambda: standardise(returns))
         else:
             objective, inputs = trace(fun, layout, as_args(fun, args, noisy), noisy)
             outputs = objective.outputs
@@ -95,13 +105,14 @@ class Problem(Struct):
             raise ValueError("grad=True needs real variables and an objective that JAX can differentiate")
         leaves, structure = jax.tree.flatten(outputs)
         # On the device once, rather than at every step.
-        mesh, arrays = as_mesh(mesh), (domain, start, inputs)
+        mesh = as_mesh(mesh)
+        arrays = (domain, start, inputs)
         domain, start, inputs = jax.device_put(arrays) if mesh is None else on_every_device(mesh, arrays)
         self._set(domain=domain, start=start, inputs=inputs, layout=layout, objective=objective, modes=modes, mesh=mesh)
         self._set(signature=(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)))
         self._set(maximize=bool(maximize), noisy=bool(noisy), batch_size=batch_size, has_x0=x0 is not None)
 
-    def replace(self, **changes: Any) -> NoReturn:
+    def replace(self, **changes: object) -> NoReturn:
         raise TypeError("a Problem holds a trace of its objective; build a new one, which compiles nothing")
 
     @property
@@ -146,7 +157,7 @@ class Problem(Struct):
         if objective is None:
             raise ValueError("this problem has no JAX objective; evaluate its points yourself, with ask and tell")
 
-        def one(inputs: Any, point: Array, words: Array) -> Evaluation:
+        def one(inputs: tuple[Array, ...], point: Array, words: Array) -> Evaluation:
             if needs == "gradient":
                 gradient, outcome = objective.gradient(self.modes.gradient, self.sign, inputs, point, words)
                 return Evaluation(outcome, gradient=gradient)
@@ -155,7 +166,7 @@ class Problem(Struct):
                 return Evaluation(outcome, jacobian=jacobian)
             return Evaluation(objective(inputs, point, words))
 
-        def several(inputs: Any, batch: tuple[Array, Array]) -> Evaluation:
+        def several(inputs: tuple[Array, ...], batch: tuple[Array, Array]) -> Evaluation:
             if self.batch_size is None or self.batch_size >= len(batch[0]):
                 return jax.vmap(one, (None, 0, 0))(inputs, *batch)
             return jax.lax.map(lambda row: one(inputs, *row), batch, batch_size=self.batch_size)

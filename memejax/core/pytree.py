@@ -10,8 +10,18 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 
-def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
-    """Mark a field that shapes the compiled code. It must be hashable, and a new value compiles anew."""
+def static(*, default: object = dataclasses.MISSING, kw_only: bool = False) -> Any:
+    """Mark a field that shapes the compiled code. It must be hashable, and a new value compiles anew.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax
+        >>> class Swarm(mj.Struct):
+        ...     size: int = mj.static(default=16)
+        ...     speed: float = 0.5
+        >>> jax.tree.leaves(Swarm())
+        [0.5]
+    """
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
@@ -52,6 +62,14 @@ class Struct:
 
     `__init__` and `__post_init__` run when a user builds one, and not when JAX rebuilds one from its leaves.
     So they may check and convert their input.
+
+    Example:
+        >>> import memejax as mj
+        >>> class Pair(mj.Struct):
+        ...     left: float
+        ...     right: float
+        >>> Pair(1.0, 2.0).replace(right=3.0)
+        Pair(left=1.0, right=3.0)
     """
 
     _prints_itself: ClassVar[bool] = False
@@ -63,12 +81,14 @@ class Struct:
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
 
-        names, children_of, statics_of = traced + fixed, _getter(traced), _getter(fixed)
+        names = traced + fixed
+        children_of = _getter(traced)
+        statics_of = _getter(fixed)
 
-        def flatten(node: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        def flatten(node: object) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
             return children_of(node), statics_of(node)
 
-        def flatten_with_keys(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten_with_keys(node: object) -> tuple[list[Any], tuple[Any, ...]]:
             children, statics = flatten(node)
             return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), statics
 
@@ -79,19 +99,26 @@ class Struct:
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
-    def _set(self, **fields: Any) -> None:
+    def _set(self, **fields: object) -> None:
         """Fill in fields during construction."""
         vars(self).update(fields)
 
 
 def select[Tree](condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
-    """`where` over two like trees. The condition's axes are the leaves' leading ones."""
+    """`where` over two like trees. The condition's axes are the leaves' leading ones.
 
-    def choose(yes: Any, no: Any) -> Any:
+    Example:
+        >>> import memejax as mj
+        >>> import jax.numpy as jnp
+        >>> mj.select(jnp.array([True, False]), {'a': jnp.ones((2, 2))}, {'a': jnp.zeros((2, 2))})['a'].tolist()
+        [[1.0, 1.0], [0.0, 0.0]]
+    """
+
+    def choose(yes: ArrayLike, no: ArrayLike) -> Any:
         if yes is no:
             return yes
         extra = max(jnp.ndim(yes), jnp.ndim(no)) - jnp.ndim(condition)
@@ -100,7 +127,7 @@ def select[Tree](condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(choose, if_true, if_false)
 
 
-def take[Tree](tree: Tree, index: Any) -> Tree:
+def take[Tree](tree: Tree, index: object) -> Tree:
     """Rows of every leaf. An array index must be in range and not negative, which spares the checks."""
     if isinstance(index, int | slice):
         return jax.tree.map(lambda leaf: leaf[index], tree)
@@ -124,11 +151,11 @@ def repeat[Tree](tree: Tree, count: int) -> Tree:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), tree)
 
 
-def with_entry(entries: tuple[Any, ...], index: int, entry: Any) -> tuple[Any, ...]:
+def with_entry(entries: tuple[Any, ...], index: int, entry: object) -> tuple[Any, ...]:
     """A tuple with one entry replaced."""
     return (*entries[:index], entry, *entries[index + 1 :])
 
 
-def rows(tree: Any) -> int:
+def rows(tree: object) -> int:
     """The length of the leaves' first axis."""
     return jax.tree.leaves(tree)[0].shape[0]

@@ -16,6 +16,12 @@ class Task(Struct):
         gradients: Whether a tick may ask for the gradient; `jacobians` likewise for the residuals' Jacobian.
         layout: The names and shapes of the user's variables; None for a part of a problem.
         mesh: The devices that share the work, if there are several.
+
+    Example:
+        >>> import memejax as mj
+        >>> task = mj.Problem(lambda x: mj.Outcome(x[0], constraints=x), [(-1, 1)] * 2).task
+        >>> task.constraints, task.domain.size
+        (2, 2)
     """
 
     domain: Domain

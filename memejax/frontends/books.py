@@ -1,5 +1,6 @@
 """The ledger of a Python objective. Results are entered in batches, since each call of JAX takes some microseconds."""
 
+import functools
 import math
 
 import jax
@@ -18,7 +19,7 @@ from memejax.frontends.packing import Packing, pack
 from memejax.frontends.trials import has_failed, violation
 from memejax.storage.journal import Trial
 
-_MOST_AT_ONCE = 64
+_MOST_AT_ONCE = 256
 _MOST_NUMBERS = 2**14
 # The columns of a result. Its flat values come last, and its number is the aux that the ledger holds.
 _HEARD, _VALUE, _VIOLATION, _NUMBER, _ANSWER, _PROVISIONAL, _VALUES = range(7)
@@ -32,18 +33,22 @@ def _open(problem: Problem) -> Ledger:
 def _enter(packing: Packing, problem: Problem, packed: Array, table: Array, trusted: Array) -> Array:
     """The ledger after some results, then the evaluations that are left, then the best value after each result."""
 
-    def enter(ledger: Ledger, row: Array) -> tuple[Ledger, Array]:
-        constraints = row[None, _VIOLATION, None] if problem.task.constrained else None
-        got = Evaluation(Outcome(row[None, _VALUE], constraints, aux=row[None, _NUMBER]))
-        batch = (problem, row[None, _VALUES:], row[None, _HEARD] > 0, got, "value")
-        after = ledger.record(*batch, provisional=row[_PROVISIONAL] > 0)[0]  # type: ignore[arg-type]
+    def enter(place: Array, carry: tuple[Ledger, Array]) -> tuple[Ledger, Array]:
+        ledger, best_values = carry
+        row = lax.dynamic_slice_in_dim(table, place, 1)
+        constraints = row[:, _VIOLATION, None] if problem.task.constrained else None
+        got = Evaluation(Outcome(row[:, _VALUE], constraints, aux=row[:, _NUMBER]))
+        record = functools.partial(ledger.record, problem, row[:, _VALUES:], row[:, _HEARD] > 0, got, "value")
+        after = record(provisional=row[0, _PROVISIONAL] > 0)[0]
         if problem.noisy:
-            after = select(row[_ANSWER] > 0, ledger.record(*batch, answer=True)[0], after)  # type: ignore[arg-type]
-        return after, after.archive.value
+            after = select(row[0, _ANSWER] > 0, record(answer=True)[0], after)
+        return after, lax.dynamic_update_index_in_dim(best_values, after.archive.value, place, 0)
 
     ledger = packing.unpack(packed)
-    ledger, best = lax.scan(enter, ledger.with_limits(problem, ledger.budget, ledger.target, trusted), table)
-    return pack((ledger, ledger.left, best))
+    ledger = ledger.with_limits(problem, ledger.budget, ledger.target, trusted)
+    count = (table[:, _HEARD] > 0).sum()
+    ledger, best_values = lax.fori_loop(0, count, enter, (ledger, jnp.zeros(len(table))))
+    return pack((ledger, ledger.left, best_values, ledger.archive.value))
 
 
 class Books:
@@ -65,7 +70,7 @@ class Books:
         with float64():
             ledger = _blank_ledger(problem).replace(evaluations=Count.of(failures))
             self._packing = Packing.of(ledger)
-        self._enter = compiled_for(problem).jit(_enter, self._packing, xla_backend_optimization_level=0)
+        self._enter = compiled_for(problem).jit(_enter, self._packing)
         self._load(ledger)
 
     def _load(self, ledger: Ledger) -> None:

@@ -35,20 +35,24 @@ _FEW_VARIABLES = 32
 _HURRIED = {"xla_disable_hlo_passes": "small-while-loop-hoisting"}
 
 
+# The state, the work that is left, the history, its length, and whether the search has converged.
+type _Carry = tuple[State, Array | None, Stretch, Array, Array]
+
+
 def _advance(
     algorithm: Algorithm, problem: Problem, state: State, most: Array, pause_at: Count, work: Array | None
 ) -> tuple[State, Array | None, Stretch, Array]:
     """The state, what is left of `work`, a row for each generation, and how many rows there are."""
 
     def row_of(state: State) -> Stretch:
-        return Stretch(state.best.value, state.evaluations, Milestone.of(algorithm, problem, state.search))
+        return Stretch(state.best.value, state.evaluations, Milestone.of(algorithm, problem, state.search))  # type: ignore[arg-type]
 
-    def go_on(carry: Any) -> Array:
+    def go_on(carry: _Carry) -> Array:
         state, work, _, count, converged = carry
         has_room = (count < jnp.minimum(most, room)) & (state.evaluations.until(pause_at) > 0)
         return has_room & ~state.done & ~converged & driver.has_work_left(work)
 
-    def generation(carry: Any) -> Any:
+    def generation(carry: _Carry) -> _Carry:
         state, work, stretch, count, _ = carry
         state, work = driver.advance(algorithm, problem, state, work)
         row = row_of(state)
@@ -78,7 +82,7 @@ class DeviceRunner(Runner):
     def _prober(self) -> Prober:
         return Prober(self.problem)
 
-    def begin(self, algorithm: Algorithm, key: Any, max_evals: int, target: float | None) -> None:
+    def begin(self, algorithm: Algorithm, key: np.ndarray, max_evals: int, target: float | None) -> None:
         self._compile(algorithm, driver.init(algorithm, self.problem, key, max_evals, target))
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
@@ -115,7 +119,8 @@ class DeviceRunner(Runner):
             if left.min() > 0 or not self._pace.is_negligible(took, deadline - seconds):
                 break
         # Last, so that Ctrl-C leaves the state that the history ends at.
-        self.seconds, self._state = seconds, state
+        self.seconds = seconds
+        self._state = state
         return stretch.replace(evaluations=np.asarray(stretch.evaluations))
 
     def coarseness(self, values: np.ndarray, value: float) -> Coarseness | None:

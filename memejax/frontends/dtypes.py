@@ -1,10 +1,12 @@
 """Which precision a JAX objective runs in."""
 
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
 
 from memejax.core.driver import State
 from memejax.core.precision import PrecisionError, has_64_bits
@@ -15,7 +17,7 @@ FLOAT64 = np.dtype(np.float64)
 _WITHOUT_FLOAT64 = ("tpu", "metal")
 
 
-def as_dtype(dtype: Any) -> np.dtype | None:
+def as_dtype(dtype: DTypeLike | None) -> np.dtype | None:
     try:
         if dtype is None or np.dtype(dtype) in (FLOAT32, FLOAT64):
             return None if dtype is None else np.dtype(dtype)
@@ -24,7 +26,7 @@ def as_dtype(dtype: Any) -> np.dtype | None:
     raise ValueError(f"dtype must be float32, float64 or None, not {dtype!r}")
 
 
-def computing_in(dtype: np.dtype) -> Any:
+def computing_in(dtype: np.dtype) -> AbstractContextManager:
     """A context for this thread alone. Integers get the same width."""
     return jax.enable_x64(dtype == FLOAT64)
 
@@ -32,7 +34,7 @@ def computing_in(dtype: np.dtype) -> Any:
 def state_in(dtype: np.dtype, state: State) -> State:
     """A state in NumPy that steps on in another precision. Its best point keeps every digit."""
 
-    def converted(leaf: Any) -> Any:
+    def converted(leaf: np.ndarray) -> np.ndarray:
         if leaf.dtype not in (FLOAT32, FLOAT64):
             return leaf
         # The largest float marks a point that failed, in either precision.
@@ -46,7 +48,7 @@ def state_in(dtype: np.dtype, state: State) -> State:
     return others.replace(ledger=others.ledger.replace(archive=best))
 
 
-def problem_in(dtype: np.dtype | None, build: Callable[[], Problem], mesh: Any) -> Problem:
+def problem_in(dtype: np.dtype | None, build: Callable[[], Problem], mesh: Mesh | None) -> Problem:
     """The problem that `build` makes in this precision; for None, in the widest that it and the device allow."""
     platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
     if dtype is None and platform.lower() in _WITHOUT_FLOAT64:

@@ -14,6 +14,7 @@ import numpy as np
 
 from memejax.core import driver
 from memejax.core.algorithm import Algorithm
+from memejax.core.arguments import Bounds
 from memejax.core.driver import State
 from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
@@ -60,7 +61,7 @@ class Exchange:
         is_reshaped: A result has shown constraints or residuals, so the search must `begin` again.
     """
 
-    def __init__(self, space: object, x0: object, trials: Trials, serial: bool = False, **settings: Any) -> None:
+    def __init__(self, space: Bounds, x0: object, trials: Trials, serial: bool = False, **settings: Any) -> None:
         self._build = functools.partial(Problem, None, space, **settings)
         self._x0 = x0
         self.trials = trials

@@ -43,7 +43,7 @@ class Watched(Wrapper[WatchedState]):
     def inner(self) -> Algorithm:
         return self.algorithm
 
-    def _watch(self, inner: Any) -> WatchedState:
+    def _watch(self, inner: object) -> WatchedState:
         return WatchedState(inner, Milestone.of(self.algorithm, self.problem, inner))
 
     def init(self, task: Task, key: Array, start: Array) -> WatchedState:

@@ -24,7 +24,7 @@ class Optima(NamedTuple):
     score: np.ndarray
 
 
-def _join(trees: list[Any]) -> Any:
+def _join[Tree](trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
@@ -50,11 +50,11 @@ class Logbook:
 
     def restored(self, exported: dict[str, Any]) -> "Logbook":
         book = self.frozen()
-        book._histories, book._last, book._optima = [exported["history"]], exported["last"], [exported["optima"]]
-        book._rows, (book._generations, book._stride, book._optima_count) = (
-            len(book._histories[0].best),
-            exported["counts"],
-        )
+        book._histories = [exported["history"]]
+        book._last = exported["last"]
+        book._optima = [exported["optima"]]
+        book._rows = len(book._histories[0].best)
+        book._generations, book._stride, book._optima_count = exported["counts"]
         return book
 
     def frozen(self) -> "Logbook":
@@ -62,7 +62,8 @@ class Logbook:
         if len(self._histories) > _MOST_PIECES:
             self._histories = [_join(self._histories)]
         book = copy.copy(self)
-        book._histories, book._optima = list(self._histories), list(self._optima)
+        book._histories = list(self._histories)
+        book._optima = list(self._optima)
         return book
 
     def add(self, stretch: Stretch | None) -> None:
@@ -86,9 +87,9 @@ class Logbook:
             earlier = _join(self._histories)
             blank = jax.tree.map(lambda leaf: np.zeros((self._rows, *leaf.shape[1:]), leaf.dtype), history.details)
             self._histories = [earlier.replace(details=blank)]
-        earlier = np.concatenate([[np.nan] if self._last is None else self._last.best, history.best[:-1]])
+        before = np.concatenate([[np.nan] if self._last is None else self._last.best, history.best[:-1]])
         self._last = jax.tree.map(lambda leaf: leaf[-1:], history)
-        keep = (history.best != earlier) | ((self._generations + np.arange(count)) % self._stride == 0)
+        keep = (history.best != before) | ((self._generations + np.arange(count)) % self._stride == 0)
         self._histories.append(jax.tree.map(lambda leaf: leaf[keep], history))
         self._generations += count
         self._rows += keep.sum()
@@ -97,7 +98,8 @@ class Logbook:
             gained = np.diff(whole.best, prepend=np.nan) != 0
             keep = (np.arange(self._rows) % 2 == 0) | (gained & (gained.sum() < MOST_ROWS // 4))
             self._histories = [jax.tree.map(lambda leaf: leaf[keep], whole)]
-            self._rows, self._stride = keep.sum(), 2 * self._stride
+            self._rows = keep.sum()
+            self._stride = 2 * self._stride
 
     def history(self) -> Info:
         if self._last is None:

@@ -8,8 +8,10 @@ from concurrent.futures import Executor
 from typing import Any, Literal
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from memejax.core.algorithm import Algorithm
+from memejax.core.arguments import Bounds, Devices, Seed
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
 from memejax.core.mesh import as_mesh, float64
 from memejax.core.objective import as_args
@@ -29,7 +31,7 @@ from memejax.frontends.trials import Caller, Trials
 from memejax.frontends.verification import PythonCheck
 from memejax.frontends.workers import Borrowed, Pool, Processes
 from memejax.presets import Situation, default
-from memejax.storage.checkpoint import RunFolder, stored_identity
+from memejax.storage.checkpoint import Location, RunFolder, stored_identity
 from memejax.storage.codec import decode, encode
 
 
@@ -41,7 +43,7 @@ def _jax_kind(dtype: np.dtype) -> str:
     return f"JAX objective in {dtype}"
 
 
-def _stored_dtype(checkpoint: Any) -> np.dtype | None:
+def _stored_dtype(checkpoint: Location | None) -> np.dtype | None:
     kind = None if checkpoint is None else stored_identity(checkpoint).get("kind")
     return next((dtype for dtype in (FLOAT32, FLOAT64) if kind == _jax_kind(dtype)), None)
 
@@ -64,7 +66,11 @@ class _Call:
         folder: RunFolder | None,
         watchers: tuple[bool | None, Callable[[Result], Any] | None],
     ) -> None:
-        self._algorithm, self._limits, self.rng, self.folder, self._watchers = algorithm, limits, rng, folder, watchers
+        self._algorithm = algorithm
+        self._limits = limits
+        self.rng = rng
+        self.folder = folder
+        self._watchers = watchers
         self.latest: Search | None = None
         self._callers_dtype = FLOAT64 if has_64_bits() else FLOAT32
         # A run that is resumed with more evaluations or workers keeps the algorithm that it began with.
@@ -100,7 +106,7 @@ class _Call:
             if result is not None:
                 return result
 
-    def _call_back(self, result: Result) -> Any:
+    def _call_back(self, result: Result) -> object:
         """The user's code runs under the user's settings."""
         with computing_in(self._callers_dtype):
             return self._watchers[1] and self._watchers[1](result)
@@ -110,7 +116,9 @@ class _Call:
         with computing_in(problem.domain.lower.dtype):
             return self.search(DeviceRunner(problem, self._algorithm is None, has_deadline, self.folder))
 
-    def search_in_python(self, caller: Caller, pool: Pool, bounds: Any, x0: Any, settings: dict[str, Any]) -> Result:
+    def search_in_python(
+        self, caller: Caller, pool: Pool, bounds: Bounds, x0: object, settings: dict[str, Any]
+    ) -> Result:
         journal = None if self.folder is None else self.folder.journal()
         with float64():
             problem = Problem(None, bounds, x0=x0, **settings)
@@ -135,27 +143,27 @@ class _Call:
 def _frontend(maximize: bool) -> Callable[..., Result]:
     def optimize(
         fun: Callable[..., Any],
-        bounds: Any,
-        x0: Any = None,
-        args: Any = (),
+        bounds: Bounds,
+        x0: object = None,
+        args: object = (),
         algorithm: Algorithm | None = None,
         max_evals: int | None = None,
         max_time: float | None = None,
         target: float | None = None,
-        seed: Any = 0,
+        seed: Seed = 0,
         jit: bool = True,
         grad: bool | None = None,
         progress: bool | None = None,
         callback: Callable[[Result], Any] | None = None,
-        checkpoint: Any = None,
+        checkpoint: Location | None = None,
         *,
         noisy: bool = False,
         batch_size: int | None = None,
-        mesh: Any = None,
+        mesh: Devices = None,
         workers: int | None = None,
         executor: Executor | None = None,
         on_error: Literal["raise", "skip"] = "raise",
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         timeout: float | None = None,
     ) -> Result:
         """Find the point with the lowest value of `fun` (`minimize`), or the highest (`maximize`).
@@ -191,6 +199,12 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
 
         An exception from `fun`, or Ctrl-C, reaches the caller with the `Result` so far as its `result` attribute,
         which is None if nothing had been evaluated.
+
+        Example:
+            >>> import memejax as mj
+            >>> result = mj.minimize(lambda x: (x[0] - 1) ** 2, [(-5, 5)], algorithm=mj.DE(), max_evals=2000)
+            >>> result.x.round(3).tolist(), result.success
+            ([1.0], True)
         """
         require_range("max_evals", max_evals, 1)
         require_range("max_time", max_time)

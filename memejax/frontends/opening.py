@@ -6,16 +6,17 @@ import jax
 import numpy as np
 
 from memejax.core.algorithm import Algorithm
+from memejax.core.arguments import Bounds, Seed
 from memejax.spaces.choice import as_space
 from memejax.spaces.layout import lay_out
-from memejax.storage.checkpoint import RunFolder
+from memejax.storage.checkpoint import Location, RunFolder
 from memejax.storage.codec import encode
 from memejax.storage.digest import digest
 
 _GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence)
 
 
-def _as_entropy(seed: Any) -> Any:
+def _as_entropy(seed: Seed) -> Any:
     """A seed as None, a whole number or a list of them. A generator is drawn from."""
     if isinstance(seed, np.random.RandomState):
         return seed.randint(2**32, size=4, dtype=np.uint32).tolist()
@@ -29,17 +30,17 @@ def _as_entropy(seed: Any) -> Any:
 
 
 def open_run(
-    checkpoint: Any,
+    checkpoint: Location | None,
     kind: str,
-    bounds: Any,
-    x0: Any,
+    bounds: Bounds,
+    x0: object,
     args: tuple,
     algorithm: Algorithm | None,
-    seed: Any,
+    seed: Seed,
     max_evals: int | None,
     shared: bool = False,
     catches_up: bool = False,
-    **settings: Any,
+    **settings: object,
 ) -> tuple[np.random.Generator, RunFolder | None]:
     """`shared` and `catches_up` are for `RunFolder`, and the `settings` are further parts of the run's identity."""
     # A generator has moved on by the time that a run is resumed, so then the stored seed counts, as it does for None.

@@ -9,6 +9,7 @@ import numpy as np
 
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
+from memejax.core.arguments import Bounds, Seed
 from memejax.core.checks import require_instance, require_size
 from memejax.core.missing import is_missing, unmasked
 from memejax.core.outcome import Outcome
@@ -21,6 +22,7 @@ from memejax.frontends.trials import Trials, numbers_of
 from memejax.presets import Situation, default
 from memejax.spaces.values import require_inside
 from memejax.storage import attachments
+from memejax.storage.checkpoint import Location
 from memejax.storage.journal import Trial
 
 # How many points people are expected to have out at a time.
@@ -39,17 +41,25 @@ class Optimizer:
         noisy: Points may be suggested again, and the answer is a recommendation, valued by fresh samples.
         checkpoint: A folder in which every `ask` and `tell` is recorded. An optimizer on the same folder goes on.
             From its first `ask` or `tell` it is the folder's only writer, until it is closed or no longer referred to.
+
+    Example:
+        >>> import memejax as mj
+        >>> optimizer = mj.Optimizer([(-5, 5)] * 2, algorithm=mj.DE())
+        >>> points = optimizer.ask(4)
+        >>> optimizer.tell(points, (points**2).sum(axis=1))
+        >>> points.shape, optimizer.result.nfev
+        ((4, 2), 4)
     """
 
     def __init__(
         self,
-        bounds: Any,
-        seed: Any = 0,
+        bounds: Bounds,
+        seed: Seed = 0,
         algorithm: Algorithm | None = None,
-        x0: Any = None,
+        x0: object = None,
         maximize: bool = False,
         noisy: bool = False,
-        checkpoint: Any = None,
+        checkpoint: Location | None = None,
     ) -> None:
         if algorithm is not None:
             require_instance("algorithm", algorithm, Algorithm, "mj.CMAES()")
@@ -71,7 +81,8 @@ class Optimizer:
             if is_asynchronous(algorithm.plan(self._exchange.problem.task)) or noisy
             else Restarts(algorithm, "same")
         )
-        self._key, self._logbook = rng.integers(2**32, size=2, dtype=np.uint32), Logbook(self._exchange.problem.domain)
+        self._key = rng.integers(2**32, size=2, dtype=np.uint32)
+        self._logbook = Logbook(self._exchange.problem.domain)
         self._exchange.begin(self._algorithm, self._key)
         self._replay()
 
@@ -113,7 +124,8 @@ class Optimizer:
         """
         require_size("n", n, 0)
         self._prepare_to_write()
-        found, layout = self._propose(1 if n is None else n), self._exchange.problem.layout
+        found = self._propose(1 if n is None else n)
+        layout = self._exchange.problem.layout
         if self._trials.journal is not None:
             self._trials.journal.append(Trial(np.empty(0), math.nan, asked=self._exchange.asked))
             self._trials.journal.close()
@@ -139,7 +151,8 @@ class Optimizer:
             columns = [[None] * len(values.value) if part is None else part for part in vars(values).values()]
             values = [Outcome(**dict(zip(vars(values), row, strict=True))) for row in zip(*columns, strict=True)]
         elif not isinstance(values, Sequence) and np.ndim(values) == 0:
-            points, values = [points], [values]
+            points = [points]
+            values = [values]
         flat = layout.rows_of(points) if hasattr(points, "columns") else [self._flat(point) for point in points]
         flat = [np.asarray(self._exchange.domain.at_rest(np.asarray(row))) for row in flat]
         results = [numbers_of(math.nan if is_missing(value) else value) for value in values]
@@ -157,7 +170,7 @@ class Optimizer:
         if self._trials.journal is not None:
             self._trials.journal.close()
 
-    def _flat(self, point: Any) -> np.ndarray:
+    def _flat(self, point: object) -> np.ndarray:
         try:
             return self._exchange.problem.layout.ravel(point)
         except ValueError as error:
@@ -174,5 +187,6 @@ class Optimizer:
         if self._exchange.rows_waiting:
             self._logbook.add(self._exchange.news())
         message = f"{self._trials.count:,} results are in, and {sum(self._exchange.pending.values()):,} are out"
-        sign, (state, aux) = self._exchange.problem.sign, self._exchange.snapshot()
+        sign = self._exchange.problem.sign
+        state, aux = self._exchange.snapshot()
         return Result.of(state, aux, sign, self._algorithm, self._logbook, self._trials, message)

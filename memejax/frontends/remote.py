@@ -65,7 +65,7 @@ def with_settings(
 ) -> tuple[Any, ...]:
     """A function and its arguments, to submit in place of `fun` and `arguments`."""
 
-    def sealed(argument: Any) -> Any:
+    def sealed(argument: object) -> Any:
         # The others stay visible to the executor, as Dask's futures must.
         holds_arrays = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(argument))
         return _Sealed(argument) if holds_arrays else argument
@@ -73,7 +73,7 @@ def with_settings(
     return _call, settings, timeout, _Sealed(fun), *map(sealed, arguments)
 
 
-def _call(settings: dict[str, Any], timeout: float | None, *parts: Any) -> Any:
+def _call(settings: dict[str, Any], timeout: float | None, *parts: object) -> Any:
     def under_settings(action: Callable[[], Any]) -> Any:
         with contextlib.ExitStack() as stack:
             for name, value in settings.items():

@@ -1,11 +1,14 @@
 """What `minimize` returns."""
 
+__lazy_modules__ = ["pandas"]
+
 import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_range, require_size
@@ -34,6 +37,14 @@ class Result:
         aux: What the objective returned as `aux` at `x`.
         seconds: The time spent searching, without compilation.
         state: The last state of `algorithm`, which is the algorithm of the last restart.
+
+    Example:
+        >>> import memejax as mj
+        >>> result = mj.minimize(lambda x: (x[0] - 1) ** 2, [(-5, 5)], algorithm=mj.DE(), max_evals=2000)
+        >>> result.nfev, result.message
+        (2000, 'the budget of 2,000 evaluations is spent')
+        >>> result.algorithm
+        DE(population_size=20)
     """
 
     x: Any
@@ -55,7 +66,7 @@ class Result:
     def of(
         cls,
         state: State,
-        aux: Any,
+        aux: object,
         sign: float,
         algorithm: Algorithm,
         logbook: Logbook,
@@ -66,7 +77,8 @@ class Result:
         interrupted: bool = False,
     ) -> "Result":
         best = state.best
-        fun, violation = float(best.value), 0.0 if best.violation is None else float(best.violation)
+        fun = float(best.value)
+        violation = 0.0 if best.violation is None else float(best.violation)
         success = False
         if not math.isfinite(fun):
             message = f"no finite value was seen; {message}"
@@ -75,17 +87,16 @@ class Result:
         elif target is not None and not reaches(sign * fun, violation, sign * target):
             message = f"the target was not reached; {message}"
         elif not interrupted:
-            success, message = True, message if target is None else "the target was reached"
-        x, nfev, njev = (
-            best.layout.to_python(np.asarray(best.values)),
-            int(state.evaluations),
-            int(state.gradient_evaluations),
-        )
+            success = True
+            message = message if target is None else "the target was reached"
+        x = best.layout.to_python(np.asarray(best.values))
+        nfev = int(state.evaluations)
+        njev = int(state.gradient_evaluations)
         book = logbook.frozen()
         return cls(x, fun, nfev, njev, success, message, violation, aux, seconds, state, algorithm, sign, book, trials)
 
     @functools.cached_property
-    def trials(self) -> Any:
+    def trials(self) -> "pd.DataFrame":
         """A DataFrame with a row for each evaluation of a Python objective, in the order in which they came back."""
         if self._trials is None:
             raise AttributeError("only a Python objective (jit=False) has trials; see `history`")

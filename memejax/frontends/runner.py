@@ -29,7 +29,7 @@ class Milestone(Struct):
     converged: Array
 
     @classmethod
-    def of(cls, algorithm: Algorithm, problem: Problem, search: Any) -> "Milestone":
+    def of(cls, algorithm: Algorithm, problem: Problem, search: object) -> "Milestone":
         task = problem.task
         summary = algorithm.summary(task, search)
         optimum = summary.optimum
@@ -41,8 +41,8 @@ class Milestone(Struct):
 class Stretch(Struct):
     """Some generations in a row, as NumPy arrays with a row for each."""
 
-    best: Any
-    evaluations: Any
+    best: np.ndarray
+    evaluations: np.ndarray
     milestones: Milestone
 
     @property
@@ -71,7 +71,7 @@ class Runner:
         """How many points the search has asked for again, which were neither paid for nor counted."""
         return 0
 
-    def begin(self, algorithm: Algorithm, key: Any, max_evals: int, target: float | None) -> None:
+    def begin(self, algorithm: Algorithm, key: np.ndarray, max_evals: int, target: float | None) -> None:
         raise NotImplementedError
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:

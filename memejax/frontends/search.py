@@ -170,7 +170,8 @@ class Search:
             bar.close()
 
     def _until_stopped(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> str | None:
-        runner, generations = self.runner, 1
+        runner = self.runner
+        generations = 1
         while not self.progress.verdict:
             before = runner.seconds
             stretch = runner.advance(generations, self.progress.review_at, self.max_time)
@@ -178,7 +179,8 @@ class Search:
                 return None
             self._in_step = False
             self.logbook.add(stretch)
-            spent, ended = self.logbook.evaluations, bool(stretch.milestones.converged[-1])
+            spent = self.logbook.evaluations
+            ended = bool(stretch.milestones.converged[-1])
             share = max(spent / self.budget, runner.seconds / max(self.max_time, 1e-9))
             bar.update(runner.seconds, share, spent, stretch.best[-1])
             shown = None if callback is None else self.result("still running")
@@ -213,7 +215,8 @@ class Search:
         standing = (result.violation, result.fun)
         if not self.progress.is_grouping and self._has_stalled(result):
             return f"converged: no gain in the last {self.stall:,} evaluations"
-        self.progress.review_at, self.progress.reviewed = spent + self.stall, standing
+        self.progress.review_at = spent + self.stall
+        self.progress.reviewed = standing
         return ""
 
     def _has_stalled(self, result: Result) -> bool:
@@ -228,7 +231,8 @@ class Search:
         return same_value and math.isclose(result.violation, violation, rel_tol=_STALL_GAIN)
 
     def _next_stage(self, spent: int, ended: bool) -> str:
-        runner, progress = self.runner, self.progress
+        runner = self.runner
+        progress = self.progress
         if progress.is_grouping and (ended or runner.seconds > _GROUPING_SHARE * self.max_time):
             labels = np.asarray(runner.snapshot()[0].search.labels)
             self.algorithm = self._first_stage(labels)
@@ -238,7 +242,8 @@ class Search:
             if self.stops_itself and not self.restarts:
                 return "converged"
             progress.stage_lengths.append(spent - progress.stage_start)
-            self.algorithm, progress.stage_start = self.stages.send(progress.stage_lengths[-1]), spent
+            self.algorithm = self.stages.send(progress.stage_lengths[-1])
+            progress.stage_start = spent
             runner.restart(self.algorithm, from_x0=False)
         return ""
 
@@ -246,7 +251,9 @@ class Search:
         runner = self.runner
         state, aux = runner.snapshot()
         target = None if self.limits.target is None else runner.problem.rounded(self.limits.target)
-        sign, trials, seconds = runner.problem.sign, runner.trials, runner.seconds
+        sign = runner.problem.sign
+        trials = runner.trials
+        seconds = runner.seconds
         made = Result.of(state, aux, sign, self.algorithm, self.logbook, trials, message, seconds, target, interrupted)
         if self._state_dtype is None:
             return made

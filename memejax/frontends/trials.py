@@ -28,7 +28,7 @@ _NEVER_COPIED = (type, types.ModuleType, types.FunctionType, types.BuiltinFuncti
 _OWN_COLUMNS = ("value", "violation", "failed", "error", "seconds", "aux")
 
 
-def numbers_of(returned: Any) -> tuple[float, Outcome | None]:
+def numbers_of(returned: object) -> tuple[float, Outcome | None]:
     """The value of what an objective returned, and the whole outcome if there is more to it."""
     if isinstance(returned, float):
         return returned, None
@@ -63,7 +63,7 @@ def _shapes(details: Outcome | None) -> dict[str, Any]:
     return {name: None if part is None else np.shape(part) for name, part in parts.items()}
 
 
-def _bytes_in(aux: Any) -> int:
+def _bytes_in(aux: object) -> int:
     """Roughly, with all that it holds. Each part counts once, since an object may refer to itself."""
     total = 0
     seen = set()
@@ -85,15 +85,18 @@ def _bytes_in(aux: Any) -> int:
 class Caller:
     """Makes the arguments of each call, and turns what comes of it into a trial."""
 
-    def __init__(self, fun: Callable[..., Any], args: tuple, noise: Any, skip_errors: bool) -> None:
-        self.fun, self._args, self._noise, self._skip_errors = fun, args, noise, skip_errors
+    def __init__(self, fun: Callable[..., Any], args: tuple, noise: list[int] | None, skip_errors: bool) -> None:
+        self.fun = fun
+        self._args = args
+        self._noise = noise
+        self._skip_errors = skip_errors
 
     def arguments(self, layout: Layout, values: np.ndarray, number: int) -> tuple:
         """Each call of a noisy objective has a generator of its own, so none depends on those before it."""
         noise = () if self._noise is None else (np.random.default_rng([*self._noise, number]),)
         return layout.to_python(values), *noise, *self._args
 
-    def outcome(self, call: Callable[..., Any], *arguments: Any) -> tuple[float, Outcome | None, str]:
+    def outcome(self, call: Callable[..., Any], *arguments: object) -> tuple[float, Outcome | None, str]:
         try:
             returned = call(*arguments)
         except Exception as error:
@@ -147,7 +150,8 @@ class Trials:
 
     def replayed(self) -> Trial:
         assert self.upcoming is not None
-        trial, self.upcoming = self.upcoming, next(self._replay, None)
+        trial = self.upcoming
+        self.upcoming = next(self._replay, None)
         return trial
 
     def add(self, trial: Trial, is_new: bool = True) -> None:
@@ -167,7 +171,7 @@ class Trials:
         if is_new and self.journal is not None:
             self.journal.append(trial)
 
-    def frame(self, layout: Layout, count: int) -> Any:
+    def frame(self, layout: Layout, count: int) -> "pd.DataFrame":
         """A DataFrame of the first `count` trials."""
         trials = list(itertools.islice(self.kept, count))
         if len(trials) < count:

@@ -6,10 +6,10 @@ is the telling one: far from it, large values hide a change that moves the optim
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from memejax.core.outcome import Outcome
 from memejax.core.problem import Problem
 from memejax.frontends.coarseness import fits_float32
 from memejax.frontends.probing import BATCH, Prober
@@ -36,7 +36,7 @@ def _refuse(folder: RunFolder, before: np.ndarray, now: np.ndarray) -> None:
     folder.refuse("objective", f": at the best point it gave {before[at]:.15g}, and now gives {now[at]:.15g}{waiver}")
 
 
-def _agree(first: np.ndarray, second: np.ndarray, tolerance: Any) -> bool:
+def _agree(first: np.ndarray, second: np.ndarray, tolerance: float | np.ndarray) -> bool:
     if first.shape != second.shape:
         return False
     with np.errstate(invalid="ignore"):
@@ -81,7 +81,7 @@ def verify_at_best_point(prober: Prober, folder: RunFolder, values: np.ndarray, 
         _refuse(folder, expected, found)
 
 
-def _numbers(value: float, details: Any) -> np.ndarray:
+def _numbers(value: float, details: Outcome | None) -> np.ndarray:
     """The value and any constraints, and a zero for each residual, since the value speaks for those."""
     if details is None or not math.isfinite(value):
         return np.array([value if math.isfinite(value) else math.nan])

@@ -35,7 +35,7 @@ class Pool:
         """The size that the algorithm should suit."""
         return self.size
 
-    def submit(self, fun: Callable[..., Any], *arguments: Any) -> Future:
+    def submit(self, fun: Callable[..., Any], *arguments: object) -> Future:
         future: Future = Future()
         try:
             future.set_result(fun(*arguments))
@@ -78,7 +78,7 @@ class Borrowed(Pool):
         """A cluster of one may grow, and a serial algorithm would have nothing for the newcomers."""
         return self.size if self._cluster is None else max(self.size, 2)
 
-    def submit(self, fun: Callable[..., Any], *arguments: Any) -> Future:
+    def submit(self, fun: Callable[..., Any], *arguments: object) -> Future:
         timeout = None if self.timeout == math.inf else self.timeout
         # A bare call spares another process the import of JAX. A thread has this process's settings, but no context.
         is_thread = isinstance(self._executor, ThreadPoolExecutor)
@@ -144,7 +144,7 @@ class Processes(Pool):
             | remote.as_environment(self._settings),
         )
 
-    def submit(self, fun: Callable[..., Any], *arguments: Any) -> Future:
+    def submit(self, fun: Callable[..., Any], *arguments: object) -> Future:
         while True:
             idle = [worker for worker, job in self._workers.items() if job is None or job.done()]
             worker = idle[0] if idle else self._start()
@@ -157,7 +157,7 @@ class Processes(Pool):
                 del self._workers[worker]
                 worker.shutdown(wait=True, kill_workers=True)
 
-    def _submit_to(self, worker: Any, is_new: bool, fun: Callable[..., Any], arguments: tuple) -> Future:
+    def _submit_to(self, worker: Executor, is_new: bool, fun: Callable[..., Any], arguments: tuple) -> Future:
         if self.timeout is None or self.timeout == math.inf:
             return worker.submit(fun, *arguments)
         timed = _TimedCall(worker, self.timeout)

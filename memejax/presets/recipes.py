@@ -66,12 +66,26 @@ def _wary_selector() -> Roulette:
 
 
 def surrogates(situation: Situation) -> Algorithm:
-    """`SurrogateAssisted()`: models choose each point that is paid for."""
+    """`SurrogateAssisted()`: models choose each point that is paid for.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, [(-5, 5)] * 3).task)
+        >>> type(mj.presets.surrogates(situation)).__name__
+        'SurrogateAssisted'
+    """
     return SurrogateAssisted()
 
 
 def wide_generations(situation: Situation) -> Algorithm:
-    """`GrowingCMAES`, or `GA` with bits, choices or programs, with at least four points for each worker."""
+    """`GrowingCMAES`, or `GA` with bits, choices or programs, with at least four points for each worker.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, [(-5, 5)] * 3).task)
+        >>> type(mj.presets.wide_generations(situation)).__name__
+        'GrowingCMAES'
+    """
     if _needs_genetic_operators(situation):
         return GA(max(8 * situation.workers, 64))
     population = max(4 * situation.workers, CMAES().size(situation.task))
@@ -80,7 +94,14 @@ def wide_generations(situation: Situation) -> Algorithm:
 
 
 def averaging(situation: Situation) -> Algorithm:
-    """`CMAES`, or `GA` with bits, choices or programs. For numbers the population is near the budget's square root."""
+    """`CMAES`, or `GA` with bits, choices or programs. For numbers the population is near the budget's square root.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, [(-5, 5)] * 3).task)
+        >>> type(mj.presets.averaging(situation)).__name__
+        'CMAES'
+    """
     if not situation.task.domain.supports_arithmetic:
         return GA()
     population = 2 ** min(max(round(math.log2(situation.budget) / 2), 3), 10)
@@ -90,38 +111,87 @@ def averaging(situation: Situation) -> Algorithm:
 
 
 def genetic(situation: Situation) -> Algorithm:
-    """`GA` with restarts."""
+    """`GA` with restarts.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, [(-5, 5)] * 3).task)
+        >>> type(mj.presets.genetic(situation)).__name__
+        'Restarts'
+    """
     return Restarts(GA(), strategy="same")
 
 
 def programs(situation: Situation) -> Algorithm:
-    """`Memetic(PIPE())` with restarts, or `Memetic(GA())` if there is more than one program."""
+    """`Memetic(PIPE())` with restarts, or `Memetic(GA())` if there is more than one program.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, mj.Programs(2)).task)
+        >>> type(mj.presets.programs(situation)).__name__
+        'Restarts'
+    """
     evolver = PIPE(patience=_PIPE_PATIENCE) if is_one_program(situation.task.domain) else GA()
     return Restarts(Memetic(evolver), strategy="same")
 
 
 def memetic_genetic(situation: Situation) -> Algorithm:
-    """`Memetic(GA())`: a genetic algorithm whose best individuals are refined by every meme that applies."""
+    """`Memetic(GA())`: a genetic algorithm whose best individuals are refined by every meme that applies.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, mj.Bits(8)).task)
+        >>> type(mj.presets.memetic_genetic(situation)).__name__
+        'Memetic'
+    """
     return Memetic(GA())
 
 
 def cooperative(situation: Situation) -> Algorithm:
-    """`Cooperative()`, after a search for the groups of variables that interact."""
+    """`Cooperative()`, after a search for the groups of variables that interact.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, [(-5, 5)] * 3).task)
+        >>> type(mj.presets.cooperative(situation)).__name__
+        'Cooperative'
+    """
     return Cooperative()
 
 
 def constrained(situation: Situation) -> Algorithm:
-    """`DE` with restarts and `GrowingCMAES` take turns."""
+    """`DE` with restarts and `GrowingCMAES` take turns.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, [(-5, 5)] * 3).task)
+        >>> type(mj.presets.constrained(situation)).__name__
+        'Portfolio'
+    """
     return Portfolio([Restarts(DE()), _growing_cmaes(situation)])
 
 
 def integers(situation: Situation) -> Algorithm:
-    """`Memetic(GA())` with restarts and `GrowingCMAES` take turns."""
+    """`Memetic(GA())` with restarts and `GrowingCMAES` take turns.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, mj.Box(0, 9, integer=True, shape=3)).task)
+        >>> type(mj.presets.integers(situation)).__name__
+        'Portfolio'
+    """
     return Portfolio([Restarts(Memetic(GA())), _growing_cmaes(situation)])
 
 
 def basin_hopping(situation: Situation) -> Algorithm:
-    """Basin hopping along gradients, with a little `GrowingCMAES` in case the gradients vanish or mislead."""
+    """Basin hopping along gradients, with a little `GrowingCMAES` in case the gradients vanish or mislead.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(mj.problems.sphere, [(-5, 5)] * 3).task)
+        >>> type(mj.presets.basin_hopping(situation)).__name__
+        'Portfolio'
+    """
     mesh = situation.task.mesh
     devices = 1 if mesh is None else mesh.size
     hopping = Memetic(
@@ -138,7 +208,14 @@ def basin_hopping(situation: Situation) -> Algorithm:
 
 
 def derivative_free(situation: Situation) -> Algorithm:
-    """Descents on finite differences go first. Then they take turns with `AxisSearch` and `GrowingCMAES`."""
+    """Descents on finite differences go first. Then they take turns with `AxisSearch` and `GrowingCMAES`.
+
+    Example:
+        >>> import memejax as mj
+        >>> situation = mj.presets.Situation(mj.Problem(None, [(-5, 5)] * 3).task)
+        >>> type(mj.presets.derivative_free(situation)).__name__
+        'Portfolio'
+    """
     coordinate_steps = [Coordinate()] if situation.size > _FEW_VARIABLES else []
     # Finite differences fill a batch by themselves. The hops are long, since CMA-ES is the better one in a funnel.
     hopping = Memetic(

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from memejax.core.checks import is_traced
+from memejax.core.checks import is_traced, namespace
 from memejax.core.missing import unmasked
 from memejax.core.pytree import Struct, static
 
 
-def is_array_like(node: Any) -> bool:
+def is_array_like(node: object) -> bool:
     """Lists of numbers are arrays; lists of arrays are pytrees."""
     if isinstance(node, list | tuple) and not hasattr(node, "_fields"):
         return all(
@@ -22,12 +22,12 @@ def is_array_like(node: Any) -> bool:
     return False
 
 
-def to_floats(value: Any) -> Any:
+def to_floats(value: object) -> Any:
     """Float64 on the host, so that no precision is lost before the search's own is known."""
     return jnp.asarray(value, float) if is_traced(value) else np.asarray(unmasked(value), np.float64)
 
 
-def _broadcast(tree: Any, template: Any, name: str) -> Any:
+def _broadcast(tree: object, template: object, name: str) -> Any:
     """`tree` with the structure and shapes of `template`. Only single numbers are spread out."""
 
     def spread(value: Any, like: Any) -> Any:
@@ -37,7 +37,7 @@ def _broadcast(tree: Any, template: Any, name: str) -> Any:
                 f"{name} has shape {value.shape} where the box has shape {like.shape}, "
                 f"so variable x[{min(value.size, like.size)}] is not fully described"
             )
-        return (jnp if is_traced(value) else np).broadcast_to(value, like.shape)
+        return namespace(value).broadcast_to(value, like.shape)
 
     if isinstance(tree, numbers.Real | np.bool_) or getattr(tree, "shape", None) == ():
         return jax.tree.map(lambda like: spread(tree, like), template)
@@ -68,14 +68,19 @@ class Box(Struct):
     integer: tuple[bytes, ...] = static()
 
     def __init__(
-        self, lower: Any, upper: Any, log: Any = False, integer: Any = False, shape: int | Sequence[int] | None = None
+        self,
+        lower: object,
+        upper: object,
+        log: object = False,
+        integer: object = False,
+        shape: int | Sequence[int] | None = None,
     ) -> None:
         lower, upper = (jax.tree.map(to_floats, bound, is_leaf=is_array_like) for bound in (lower, upper))
         template = upper if getattr(lower, "shape", None) == () else lower
         if shape is not None:
             template = np.empty(shape)
 
-        def flags(tree: Any, name: str) -> tuple[bytes, ...]:
+        def flags(tree: object, name: str) -> tuple[bytes, ...]:
             return tuple(leaf.astype(bool).tobytes() for leaf in jax.tree.leaves(_broadcast(tree, template, name)))
 
         self._set(lower=_broadcast(lower, template, "lower"), upper=_broadcast(upper, template, "upper"))

@@ -39,7 +39,7 @@ class Options:
             (type(item), str(item)) if isinstance(item, str | numbers.Real) else id(item) for item in self.items
         )
 
-    def index(self, given: Any) -> int | None:
+    def index(self, given: object) -> int | None:
         """Which option a value is. The closest kind of match wins, since 0, 0.0 and False may all be options."""
         matches = (
             lambda item: item is given,

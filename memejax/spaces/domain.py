@@ -221,7 +221,7 @@ class Domain(Struct):
             values = values.at[:, start : start + each.width].set(jnp.where(live[:, None], own, each.cheapest[None]))
         return values
 
-    def complexity(self, points: Any) -> Any:
+    def complexity(self, points: Values) -> Any:
         """What breaks a tie in score, lowest first: the size of the structures, or None where there are none."""
         sizes = [each.complexity(points[..., start : start + each.width]) for start, each in self.structures]
         sizes = [size for size in sizes if size is not None]
@@ -317,17 +317,20 @@ def build_domain(layout: Layout, known: Columns, start: Any) -> tuple[Domain, An
     low, high, log, discrete, unordered = known
     structured = _structured(layout.structures, len(log))
     with np.errstate(all="ignore"):
-        low, high = xp.where(discrete, xp.ceil(low), low), xp.where(discrete, xp.floor(high), high)
+        low = xp.where(discrete, xp.ceil(low), low)
+        high = xp.where(discrete, xp.floor(high), high)
         if not traced:
             low, high = _round_inward(low, high, dtype)
         anchor = xp.ones_like(low) if start is None else xp.clip(start, low, high)
 
-        def warp(values: Any) -> Any:
+        def warp(values: Values) -> Any:
             return xp.where(log, xp.log(values), values)
 
         # Each whole number owns the half unit on either side of it, so the ends are drawn as often as the rest.
         margin = xp.where(discrete & (low < high), 0.5, 0.0)
-        lower, upper, centre = warp(low - margin), warp(high + margin), xp.where(structured, 0.0, warp(anchor))
+        lower = warp(low - margin)
+        upper = warp(high + margin)
+        centre = xp.where(structured, 0.0, warp(anchor))
         largest = float(np.finfo(dtype).max)
         bounded = upper - lower < largest / 4
         guess = xp.where(log | (centre == 0), 1.0, xp.maximum(xp.abs(centre), xp.where(discrete, 4.0, 0.0)))
@@ -356,7 +359,8 @@ def build_domain(layout: Layout, known: Columns, start: Any) -> tuple[Domain, An
 
 def _round_inward(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """Bounds that `dtype` holds exactly and that lie inside the given ones; the nearest where none does."""
-    near_low, near_high = low.astype(dtype), high.astype(dtype)
+    near_low = low.astype(dtype)
+    near_high = high.astype(dtype)
     inner_low = np.where(near_low < low, np.nextafter(near_low, dtype.type(np.inf)), near_low)
     inner_high = np.where(near_high > high, np.nextafter(near_high, dtype.type(-np.inf)), near_high)
     fits = inner_low <= inner_high

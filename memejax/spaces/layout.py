@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from memejax.core.checks import is_traced
+from memejax.core.checks import is_traced, namespace
 from memejax.core.precision import require_distinct
 from memejax.spaces.box import Box, to_floats
 from memejax.spaces.branches import (
@@ -64,7 +64,7 @@ class Columns(NamedTuple):
 
     def filled(self, values: Values, in_use: np.ndarray) -> Values:
         """Flat values, with each number of an unchosen branch at the value nearest to 0 that it can take."""
-        xp: Any = jnp if is_traced(self, values) else np
+        xp = namespace(self, values)
         low = xp.where(self.discrete, xp.ceil(self.low), self.low)
         high = xp.where(self.discrete, xp.floor(self.high), self.high)
         return xp.where(xp.isnan(values) & ~in_use, xp.clip(0, low, high), values)
@@ -161,7 +161,7 @@ class Layout(NamedTuple):
             start + np.arange(part.size).reshape(part.shape) for part, start in self._spans()
         )
 
-    def unravel(self, values: Any) -> Any:
+    def unravel(self, values: Values) -> Any:
         """Points from flat values on the last axis. An option that is not a number stays an index.
 
         Points of a conditional space differ in structure, so several come as a list, and they cannot be traced.
@@ -211,7 +211,7 @@ class Layout(NamedTuple):
             return points
         return np.array(points, int if part.whole else float).reshape(-1, *part.shape)
 
-    def ravel(self, point: Any) -> Any:
+    def ravel(self, point: object) -> Any:
         """The flat values of a point that the user gave as `x0`. Numbers in unchosen branches are NaN."""
         if self.is_vector and type(point) is np.ndarray and point.shape == self.parts[0].shape:
             return point.astype(float)
@@ -236,9 +236,9 @@ class Layout(NamedTuple):
                     f"near {self.name(start + min(leaf.size, part.size - 1))}"
                 )
             flat.append(leaf.reshape(-1))
-        return (jnp if is_traced(flat) else np).concatenate(flat)
+        return namespace(flat).concatenate(flat)
 
-    def _option_index(self, options: Options, given: Any, position: int) -> int:
+    def _option_index(self, options: Options, given: object, position: int) -> int:
         index = options.index(given)
         if index is None:
             raise ValueError(f"x0 of {self.name(position)} is {given!r}, which is not among {options}")
@@ -318,9 +318,10 @@ def _conditions(layout: Layout) -> tuple[Condition, ...]:
 
 def lay_out(space: AnySpace) -> tuple[Layout, Columns]:
     """Flatten a space, or a dict of spaces."""
-    parts, columns = [], []
+    parts = []
+    columns = []
 
-    def add(part: Part, low: Any, high: Any, log: Any, discrete: Any, unordered: bool) -> None:
+    def add(part: Part, low: Values, high: Values, log: Any, discrete: Any, unordered: bool) -> None:
         sort = STRUCTURED if part.structure else UNORDERED if unordered else np.where(discrete, INTEGER, REAL)
         parts.append(part._replace(sorts=np.broadcast_to(sort, part.size).astype(np.uint8).tobytes()))
         flags = (np.broadcast_to(flag, part.size) for flag in (log, discrete, unordered))
@@ -348,5 +349,5 @@ def lay_out(space: AnySpace) -> tuple[Layout, Columns]:
     structure = jax.tree.structure(jax.tree.map(visit, space, is_leaf=is_space))
     if not sum(part.size for part in parts):
         raise ValueError("the space has no variables")
-    joined = ((jnp if is_traced(column) else np).concatenate(column) for column in zip(*columns, strict=True))
+    joined = (namespace(column).concatenate(column) for column in zip(*columns, strict=True))
     return Layout(structure, tuple(parts)), Columns(*joined)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from memejax.core import random
-from memejax.core.checks import is_traced
+from memejax.core.checks import namespace
 from memejax.core.pytree import select
 
 type Values = Array | np.ndarray
@@ -69,7 +69,7 @@ class Space[Point]:
 
     def ravel(self, point: Point) -> Values:
         """The flat values of one point."""
-        xp: Any = jnp if is_traced(point) else np
+        xp = namespace(point)
         flat = jax.tree.map(lambda _, leaf: xp.ravel(xp.asarray(leaf, float)), _shapes(self), point)
         return xp.concatenate(jax.tree.leaves(flat))
 

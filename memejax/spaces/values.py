@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from memejax.core.checks import is_traced
+from memejax.core.checks import is_traced, namespace
 from memejax.spaces.domain import Domain
 from memejax.spaces.layout import Layout
 from memejax.spaces.space import Values
@@ -36,18 +35,18 @@ class Scales(NamedTuple):
 
     def subset(self, indices: Values) -> "Scales":
         """Those of some variables. An index past the end is padding."""
-        xp: Any = jnp if is_traced(self, indices) else np
+        xp = namespace(self, indices)
         last = self.unit.shape[-1] - 1
         return Scales(*(xp.take_along_axis(own, xp.minimum(indices, last), axis=-1) for own in self._like(indices)))
 
     def to_values(self, array: Values, is_length: bool) -> Values:
         """A length on a log scale stays a length in the logarithm."""
-        xp: Any = jnp if is_traced(self, array) else np
+        xp = namespace(self, array)
         unit, log = self._like(array)
         return array * unit if is_length else xp.where(log, xp.exp(xp.where(log, array * unit, 0)), array * unit)
 
     def to_coordinates(self, array: Values, is_length: bool) -> Values:
-        xp: Any = jnp if is_traced(self, array) else np
+        xp = namespace(self, array)
         unit, log = self._like(array)
         return (array if is_length else xp.where(log, xp.log(xp.where(log, array, 1)), array)) / unit
 

@@ -18,7 +18,8 @@ def make_discrete(key: Array, domain: Domain, points: Array, moved: Array) -> Ar
     """
     if not domain.has_discrete:
         return moved
-    low, high = domain.low_value[None], domain.high_value[None]
+    low = domain.low_value[None]
+    high = domain.high_value[None]
     old = new = domain.decode(points)
     if domain.has_integer:
         upward = ((moved > points) | (old <= low)) & (old < high)

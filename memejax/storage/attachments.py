@@ -81,7 +81,7 @@ def encode(value: Any) -> Any:
     return encoded
 
 
-def _encode_array(value: Any) -> Any:
+def _encode_array(value: object) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         return {"masked": encode([np.asarray(value.data), np.ma.getmaskarray(value), np.asarray(value.fill_value)])}
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
@@ -95,34 +95,45 @@ def _encode_array(value: Any) -> Any:
     return {"data": data, "dtype": encode(dtype), "shape": None if isinstance(value, np.generic) else list(array.shape)}
 
 
-def _encode_pandas(value: Any) -> Any:
+def _encode_pandas(value: object) -> Any:
     if value is pd.NA or value is pd.NaT:
         return {"pandas": "NA" if value is pd.NA else "NaT", "parts": []}
     parts: list[Any]
     if isinstance(value, pd.DataFrame):
-        kind, parts = "frame", [[column.array for _, column in value.items()], value.index, value.columns]
+        kind = "frame"
+        parts = [[column.array for _, column in value.items()], value.index, value.columns]
     elif isinstance(value, pd.Series):
-        kind, parts = "series", [value.array, value.index, value.name]
+        kind = "series"
+        parts = [value.array, value.index, value.name]
     elif isinstance(value, pd.RangeIndex):
-        kind, parts = "range", [value.start, value.stop, value.step, value.name]
+        kind = "range"
+        parts = [value.start, value.stop, value.step, value.name]
     elif isinstance(value, pd.MultiIndex):
-        kind, parts = "levels", [[value.get_level_values(level) for level in range(value.nlevels)], list(value.names)]
+        kind = "levels"
+        parts = [[value.get_level_values(level) for level in range(value.nlevels)], list(value.names)]
     elif isinstance(value, pd.Index):
-        kind, parts = "index", [value.array, value.name, getattr(value, "freqstr", None)]
+        kind = "index"
+        parts = [value.array, value.name, getattr(value, "freqstr", None)]
     elif isinstance(value, pd.Categorical):
-        kind, parts = "categorical", [value.codes, value.categories, value.ordered]
+        kind = "categorical"
+        parts = [value.codes, value.categories, value.ordered]
     elif type(value) is pd.arrays.NumpyExtensionArray:
         return encode(np.asarray(value))
     elif isinstance(value, pd.api.extensions.ExtensionArray):
-        kind, parts = "array", [list(value), str(value.dtype)]
+        kind = "array"
+        parts = [list(value), str(value.dtype)]
     elif isinstance(value, pd.Timestamp):
-        kind, parts = "timestamp", [value.to_datetime64(), value.tz and str(value.tz)]
+        kind = "timestamp"
+        parts = [value.to_datetime64(), value.tz and str(value.tz)]
     elif isinstance(value, pd.Timedelta):
-        kind, parts = "timedelta", [value.to_timedelta64()]
+        kind = "timedelta"
+        parts = [value.to_timedelta64()]
     elif isinstance(value, pd.Period):
-        kind, parts = "period", [value.ordinal, value.freqstr]
+        kind = "period"
+        parts = [value.ordinal, value.freqstr]
     elif isinstance(value, pd.Interval):
-        kind, parts = "interval", [value.left, value.right, value.closed]
+        kind = "interval"
+        parts = [value.left, value.right, value.closed]
     else:
         raise TypeError(f"a checkpoint cannot store the {type(value).__name__} in `aux`")
     return {"pandas": kind, "parts": encode(parts)}
@@ -169,7 +180,7 @@ def _class_or_none(name: str | None, base: type) -> Any:
         return None
 
 
-def decode(data: Any) -> Any:
+def decode(data: object) -> Any:
     """The value that `encode` was given, with JAX's arrays as NumPy's.
 
     An object whose class is not defined in this process comes back with its contents, in a standard type.

@@ -31,6 +31,16 @@ class Checkpoint:
         every: The seconds of search between snapshots. None keeps them under 1% of the time.
         verify: On a resume, evaluate the best point again, to see that the objective has not changed. False spares a
             simulation of hours that call, and leaves it to you to resume only the same objective.
+
+    Example:
+        >>> import memejax as mj
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     settings = {'algorithm': mj.DE(), 'checkpoint': mj.Checkpoint(folder, every=60)}
+        ...     first = mj.minimize(lambda x: (x[0] - 1) ** 2, [(-5, 5)], max_evals=100, **settings)
+        ...     longer = mj.minimize(lambda x: (x[0] - 1) ** 2, [(-5, 5)], max_evals=200, **settings)
+        >>> first.nfev, longer.nfev
+        (100, 200)
     """
 
     folder: str | os.PathLike
@@ -41,7 +51,10 @@ class Checkpoint:
         require_range("every", self.every)
 
 
-def _as_checkpoint(where: Any) -> Checkpoint:
+type Location = str | os.PathLike | Checkpoint
+
+
+def _as_checkpoint(where: Location) -> Checkpoint:
     return where if isinstance(where, Checkpoint) else Checkpoint(where)
 
 
@@ -60,7 +73,7 @@ def _read_manifest(folder: Path) -> dict[str, Any] | None:
     return manifest
 
 
-def stored_identity(where: Any) -> dict[str, Any]:
+def stored_identity(where: Location) -> dict[str, Any]:
     """What the run in a checkpoint folder is a run of. It is empty if there is none."""
     manifest = _read_manifest(local_path(_as_checkpoint(where).folder))
     return {} if manifest is None else manifest["identity"]
@@ -79,7 +92,7 @@ class RunFolder:
 
     def __init__(
         self,
-        where: Any,
+        where: Location,
         identity: dict[str, Any],
         choices: dict[str, Any],
         shared: bool = False,
@@ -148,7 +161,7 @@ class RunFolder:
         finally:
             self._lock.release()
 
-    def record(self, **choices: Any) -> None:
+    def record(self, **choices: object) -> None:
         """They are written now if the folder is claimed, and otherwise when it is."""
         self.choices |= choices
         if self._lock.is_held:

@@ -40,7 +40,7 @@ def class_named(name: str, base: type) -> Any:
     return found[-1]
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> Any:
     """JSON for a value. What cannot be stored becomes a marker with its type's name."""
     if value is None or type(value) in (bool, int, float, str):
         return value
@@ -69,7 +69,7 @@ def encode(value: Any) -> Any:
     return {"opaque": type(value).__name__} | ({"digest": digest(value)} if callable(value) else {})
 
 
-def decode(data: Any) -> Any:
+def decode(data: object) -> Any:
     """The value that `encode` was given. Raises `Opaque` if any part of it was not stored."""
     match data:
         case list():
@@ -108,14 +108,14 @@ def decode(data: Any) -> Any:
     return data
 
 
-def without_opaque(data: Any) -> Any:
+def without_opaque(data: object) -> Any:
     """The encoded value with None for each part that was not stored."""
     if isinstance(data, dict):
         return None if "opaque" in data else {key: without_opaque(own) for key, own in data.items()}
     return [without_opaque(own) for own in data] if isinstance(data, list) else data
 
 
-def agrees(old: Any, new: Any) -> bool:
+def agrees(old: object, new: object) -> bool:
     """Whether two encoded values are equal, but for fields that only one of two releases has."""
     if isinstance(old, dict) and isinstance(new, dict):
         shared = old.keys() & new.keys()

@@ -16,7 +16,7 @@ _PLAIN = (bool, int, float, complex, str, bytes, np.generic, os.PathLike, types.
 _DEEPEST = 40
 
 
-def digest(value: Any, within: tuple[int, ...] = ()) -> str:
+def digest(value: object, within: tuple[int, ...] = ()) -> str:
     """Of arrays, tables and plain objects by content, and of functions by their names and what they close over."""
     hasher = hashlib.blake2b(digest_size=16)
     if isinstance(value, jax.Array):

@@ -7,7 +7,19 @@ from pathlib import Path
 
 
 class CheckpointError(ValueError):
-    """A checkpoint is damaged, too new, in use, or belongs to something else."""
+    """A checkpoint is damaged, too new, in use, or belongs to something else.
+
+    Example:
+        >>> import memejax as mj
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, 'run.json').write_text('{')
+        ...     try:
+        ...         mj.Optimizer([(0, 1)], checkpoint=folder)
+        ...     except mj.CheckpointError as error:
+        ...         print('damaged' in str(error))
+        True
+    """
 
 
 def local_path(path: str | os.PathLike) -> Path:

@@ -49,7 +49,8 @@ class Trial(NamedTuple):
 
 def _decoded(payload: bytes) -> Trial:
     value, seconds, clock, asked, size = _HEAD.unpack_from(payload)
-    values, rest = np.frombuffer(payload, "<f8", size, _HEAD.size), payload[_HEAD.size + 8 * size :]
+    values = np.frombuffer(payload, "<f8", size, _HEAD.size)
+    rest = payload[_HEAD.size + 8 * size :]
     error, numbers, stored_aux = json.loads(rest) if rest else ("", None, None)
     aux = attachments.decode(stored_aux)
     details = None if numbers is None else Outcome(value, *decode(numbers)).replace(aux=aux)
@@ -94,7 +95,8 @@ class Journal:
         with self._path.open("rb") as file:
             file.seek(begin)
             while file.tell() + _FRAME.size <= end:
-                start, frame = file.tell(), file.read(_FRAME.size)
+                start = file.tell()
+                frame = file.read(_FRAME.size)
                 length, length_check, check = _FRAME.unpack(frame)
                 sound = zlib.crc32(frame[:4]) == length_check
                 if sound and file.tell() + length > end:
@@ -132,7 +134,8 @@ class Journal:
             written = 0
             while written < len(record):
                 written += os.write(self._descriptor, record[written:])
-            self._size, self.count = self._size + written, self.count + 1
+            self._size = self._size + written
+            self.count = self.count + 1
         except BaseException:
             os.truncate(self._path, self._size)
             raise

@@ -46,7 +46,7 @@ class Damaged(CheckpointError):
     """Its files cannot be read, or do not hold what was written."""
 
 
-def require_format(found: Any, where: Any, known: int = FORMAT) -> None:
+def require_format(found: object, where: object, known: int = FORMAT) -> None:
     if found not in range(1, known + 1):
         raise CheckpointError(f"{where} has format version {found!r}, and this memejax reads up to version {known}")
 
@@ -57,19 +57,30 @@ def snapshot_paths(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: -int(path.name.removeprefix(_PREFIX)))
 
 
-def _checksum(index: Any, data: np.ndarray) -> int:
+def _checksum(index: object, data: np.ndarray) -> int:
     return zlib.crc32(data.data, zlib.crc32(json.dumps(index, sort_keys=True).encode()))
 
 
-def save(folder: str | os.PathLike, tree: Any) -> None:
+def save(folder: str | os.PathLike, tree: object) -> None:
     """Write a state, a history or any other pytree of arrays into a folder. What was saved there stays until it is in.
 
     With several processes, all must call it, on a folder that they share.
+
+    Example:
+        >>> import memejax as mj
+        >>> import tempfile
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     mj.save(folder, {'state': state, 'epoch': 3})
+        ...     mj.load(folder)['epoch']
+        3
     """
     write_snapshot(local_path(folder), tree, shared=jax.process_count() > 1)
 
 
-def write_snapshot(folder: Path, tree: Any, shared: bool) -> None:
+def write_snapshot(folder: Path, tree: object, shared: bool) -> None:
     """If the tree is `shared` by all processes, the first writes it and the others wait."""
     header, data = _serialised(tree)
     if not shared or jax.process_index() == 0:
@@ -78,7 +89,7 @@ def write_snapshot(folder: Path, tree: Any, shared: bool) -> None:
         multihost_utils.sync_global_devices("memejax snapshot")
 
 
-def _serialised(tree: Any) -> tuple[dict[str, Any], np.ndarray]:
+def _serialised(tree: object) -> tuple[dict[str, Any], np.ndarray]:
     """A header that lists the leaves, and all their bytes."""
     entries = []
     # The leaves start at byte 1, since format 1 could not store an empty array.
@@ -86,7 +97,8 @@ def _serialised(tree: Any) -> tuple[dict[str, Any], np.ndarray]:
     for name, leaf in named_leaves(tree).items():
         entry: dict[str, Any] = {"name": name, "on_device": isinstance(leaf, jax.Array)}
         if entry["on_device"] and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            entry["key"], leaf = str(jax.random.key_impl(leaf)), jax.random.key_data(leaf)
+            entry["key"] = str(jax.random.key_impl(leaf))
+            leaf = jax.random.key_data(leaf)
         if isinstance(leaf, jax.Array | np.ndarray | np.generic) and leaf.dtype.kind not in "OUSMm":
             array = to_host(leaf)
             entry |= {"shape": list(array.shape), "dtype": array.dtype.name}
@@ -157,7 +169,8 @@ def _read(path: Path) -> _Snapshot:
             leaves[entry["name"]] = decode(entry["value"])
             continue
         leaf: Any = np.frombuffer(data, jnp.dtype(entry["dtype"]), int(np.prod(entry["shape"])), start)
-        leaf, start = leaf.reshape(entry["shape"]).copy(), start + leaf.nbytes
+        leaf = leaf.reshape(entry["shape"]).copy()
+        start += leaf.nbytes
         if "key" in entry:
             leaf = jax.random.wrap_key_data(leaf, impl=entry["key"])
         elif entry["on_device"] and jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype:
@@ -213,7 +226,8 @@ def _like(like: object, snapshot: _Snapshot) -> object:
 
 def intact_snapshots(folder: Path) -> Iterator[Any]:
     """Each tree that can still be read, newest first. If there are some but none can, the first error is raised."""
-    errors, paths = [], snapshot_paths(folder)
+    errors = []
+    paths = snapshot_paths(folder)
     for path in paths:
         try:
             snapshot = _read(path)
@@ -226,12 +240,23 @@ def intact_snapshots(folder: Path) -> Iterator[Any]:
         raise errors[0]
 
 
-def load(folder: str | os.PathLike, like: Any = None) -> Any:
+def load(folder: str | os.PathLike, like: object = None) -> Any:
     """What `save` last wrote into a folder. If that is damaged, the one before it, with a warning.
 
     Args:
         like: A tree of the same structure, such as a fresh state. Shapes and dtypes are checked against it. It is
             needed where the structure holds functions or other objects that are not data.
+
+    Example:
+        >>> import memejax as mj
+        >>> import tempfile
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(20)
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     mj.save(folder, state)
+        ...     mj.load(folder, like=state).best.x.shape
+        (3,)
     """
     paths = snapshot_paths(local_path(folder))
     if not paths:

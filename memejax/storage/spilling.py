@@ -28,7 +28,7 @@ class SpillingList:
         self._older: list[list[Any] | int] = []
         self._older_bytes = 0
 
-    def add(self, item: Any, size: int) -> None:
+    def add(self, item: object, size: int) -> None:
         """`size` is about how many bytes it takes."""
         if self.is_full:
             return
