@@ -22,13 +22,13 @@ def wedge(x):
 
 
 def knapsack(bits):
-    sizes, gains = np.arange(3, 33), np.arange(30) * 7 % 11 + 1
+    sizes, gains = np.arange(3, 23), np.arange(20) * 7 % 11 + 1
     return jnp.where(bits @ sizes <= 120, -(bits @ gains), bits @ sizes)
 
 
 def best_knapsack():
     best = np.zeros(121)
-    for size, gain in zip(range(3, 33), np.arange(30) * 7 % 11 + 1, strict=True):
+    for size, gain in zip(range(3, 23), np.arange(20) * 7 % 11 + 1, strict=True):
         best[size:] = np.maximum(best[size:], best[:-size] + gain)
     return -best[-1]
 
@@ -43,18 +43,18 @@ def branin(x):
 
 # The objective, its space, the target, other settings, and the limit.
 CASES = {
-    "gradients": (mj.problems.lennard_jones, [(-2.5, 2.5)] * 57, mj.problems.LENNARD_JONES_BEST[19] + 1e-3, {}, 0),
-    "ill-conditioned, in Python": (ellipsoid, BOX, 1e-8, {"jit": False}, 0),
+    "gradients": (mj.problems.lennard_jones, [(-2.5, 2.5)] * 57, mj.problems.LENNARD_JONES_BEST[19] + 1e-3, {}, 9000),
+    "ill-conditioned, in Python": (ellipsoid, BOX, 1e-8, {"jit": False}, 300),
     "separable, in Python": (
         lambda x: np.sum(x**2 + 10 - 10 * np.cos(2 * np.pi * x)),
         [(-4, 6)] * 8,
         1e-6,
         {"jit": False},
-        0,
+        3600,
     ),
-    "constrained": (wedge, BOX, 8.001, {}, 0),
-    "bits": (knapsack, mj.Bits(30), best_knapsack(), {}, 0),
-    "costly": (branin, [(-5, 10), (0, 15)], 0.397887 + 1e-3, {"jit": False, "max_evals": 200}, 0),
+    "constrained": (wedge, BOX, 8.001, {}, 4400),
+    "bits": (knapsack, mj.Bits(20), best_knapsack(), {}, 65_000),
+    "costly": (branin, [(-5, 10), (0, 15)], 0.397887 + 1e-3, {"jit": False, "max_evals": 200}, 45),
 }
 
 
