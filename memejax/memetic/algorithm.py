@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,41 +17,51 @@ from memejax.core.pytree import learned, repeat, rows, select, static
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.ga import GA
-from memejax.memetic.impasse import Impasse
 from memejax.memetic.lanes import Lanes, group_loops, merit
 from memejax.memetic.meme import Meme
 from memejax.memetic.memes import applicable
+from memejax.memetic.perturbation import PerturbationState
 from memejax.memetic.seeding import Refined, Seeding, seeding_for
 from memejax.memetic.selector import NO_MEME, Candidates, ChainResults, Selector
 from memejax.memetic.selectors import Roulette
 
-_MOST_ROUNDS = 2**20
+# A loop needs a limit. The generation's evaluations run out long before this one.
+_MAX_ROUNDS = 2**20
+# Within this distance, in coordinates, what the memes have learned at one point still holds at another.
 _NEARBY = 0.01
+# The default depth, in evaluations.
+_BASE_DEPTH = 20
+_DEPTH_PER_VARIABLE = 10
+# On programs, polishing constants always pays a little, and would crowd out the edits that find new forms.
+_FLOOR_ON_PROGRAMS = 0.5
 
 
 class MemeticState(WrapperState):
     """The evolver's state, the selector's memory, and the searches under way.
 
     Attributes:
-        chains: Each lane's chain of memes with its results so far. `link` is the place in it that is running.
+        chains: Each lane's chain of memes, with its results so far.
         efforts: The share of the depth that each place in each chain gets.
-        origins: Where each lane's individual began, and `slots` its row in the population.
-        usage: The evaluations of the memes that ended a turn in this generation, and `picks` how many turns.
+        position: The place in each chain that is running.
+        origins: Where each lane's individual began.
+        slots: Its row in the population.
+        meme_turns: For each meme, how many turns it has ended in this generation.
+        meme_evals: The evaluations of those turns.
         optimum: The best point at which a search ended in this generation.
-        impasse: Where the memes have converged. None for an evolver that makes a new start for every search.
+        perturbation: Where the memes have converged. None for an evolver that makes a new start for every search.
     """
 
-    memory: Any = learned("memory")
+    memory: object = learned("memory")
     lanes: Lanes
     chains: ChainResults
     efforts: Array
-    link: Array
+    position: Array
     origins: Array
     slots: Array
-    usage: Array
-    picks: Array
+    meme_evals: Array
+    meme_turns: Array
     optimum: Population
-    impasse: Impasse | None
+    perturbation: PerturbationState | None
 
 
 class Memetic(Wrapper[MemeticState]):
@@ -60,7 +70,7 @@ class Memetic(Wrapper[MemeticState]):
     A generation is the evolver's own, then about `lanes * depth` evaluations of local search. Each lane applies one
     meme to one individual for `depth` evaluations. Then the selector hears the result and picks again. The lane
     keeps its individual, and each meme what it has learned, until the search has converged or has no hope.
-    A meme that is picked for an individual on which it has already converged starts from a mutation of it.
+    A meme that is picked for an individual on which it has already converged starts from a perturbation of it.
 
     Args:
         evolver: Any algorithm; a `GA` if left out.
@@ -72,14 +82,21 @@ class Memetic(Wrapper[MemeticState]):
         lanes: How many searches run at once. By default it follows the evolver's population.
         patience: A search that trails the best is dropped when, at its recent pace, catching up would take more than
             this many of its meme's windows.
+
+    Example:
+        >>> import memejax as mj
+        >>> algorithm = mj.Memetic(mj.DE(), memes=[mj.memes.LBFGS(), mj.memes.Coordinate()])
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3, grad=False)
+        >>> algorithm.pool(problem.task)  # LBFGS is left out, since it needs gradients.
+        (Coordinate(),)
     """
 
     evolver: Algorithm
     memes: tuple[Meme, ...] | None
     selector: Selector | None
-    refine: Any
-    depth: Any
-    patience: Any
+    refine: float
+    depth: int | None
+    patience: float
     learning: str = static()
     lanes: int | None = static()
 
@@ -131,146 +148,191 @@ class Memetic(Wrapper[MemeticState]):
         return usable
 
     def _selector(self, task: Task) -> Selector:
-        # On programs, polishing constants always pays a little, and would crowd out the edits that find new forms.
-        selector = self.selector or Roulette(floor=0.0 if task.domain.supports_arithmetic else 0.5)
+        selector = self.selector or Roulette(floor=0.0 if task.domain.supports_arithmetic else _FLOOR_ON_PROGRAMS)
         return selector.for_pool(len(self.pool(task)))
 
     def _seeding(self, task: Task) -> Seeding:
         return seeding_for(self.evolver, task, has_memes=Memetic)
 
-    def _depth(self, task: Task) -> Any:
-        return 10 * task.domain.size + 20 if self.depth is None else self.depth
+    def _depth(self, task: Task) -> int:
+        return _DEPTH_PER_VARIABLE * task.domain.size + _BASE_DEPTH if self.depth is None else self.depth
 
     def init(self, task: Task, key: Array, start: Array) -> MemeticState:
         memes = self.pool(task)
         inner = init_state(self.evolver, task, key, start)
-        count = self.lanes or self._seeding(task).default_lanes(inner)
-        points = repeat(start, count)
-        no, zero = jnp.zeros(count, bool), jnp.zeros(count, jnp.int32)
-        results = jnp.zeros((count, self._selector(task).chain_length), float)
-        chains = ChainResults(no, no, jnp.full(results.shape, NO_MEME, jnp.int32), points, results, results, results)
-        tally = jnp.zeros(len(memes), jnp.int32)
-        memory, lanes = self._selector(task).init(task, len(memes)), Lanes.idle(task, memes, points)
-        nothing = Population(start, task.unheard())
-        impasse = Impasse.none(task, len(memes), count) if self._seeding(task).plan() else None
-        return MemeticState(inner, memory, lanes, chains, results, zero, points, zero, tally, tally, nothing, impasse)
+        seeding = self._seeding(task)
+        selector = self._selector(task)
+        num_lanes = self.lanes or seeding.default_lanes(inner)
+        points = repeat(start, num_lanes)
+        false = jnp.zeros(num_lanes, bool)
+        per_lane = jnp.zeros(num_lanes, jnp.int32)
+        per_place = jnp.zeros((num_lanes, selector.chain_length), float)
+        per_meme = jnp.zeros(len(memes), jnp.int32)
+        chains = ChainResults(
+            valid=false,
+            fresh=false,
+            chain=jnp.full(per_place.shape, NO_MEME, jnp.int32),
+            points=points,
+            before=per_place,
+            after=per_place,
+            cost=per_place,
+        )
+        return MemeticState(
+            inner=inner,
+            memory=selector.init(task, len(memes)),
+            lanes=Lanes.idle(task, memes, points),
+            chains=chains,
+            efforts=per_place,
+            position=per_lane,
+            origins=points,
+            slots=per_lane,
+            meme_evals=per_meme,
+            meme_turns=per_meme,
+            optimum=Population(start, task.unheard()),
+            perturbation=PerturbationState.start(task, len(memes), num_lanes) if seeding.plan() else None,
+        )
 
     def plan(self, task: Task) -> Plan:
-        memes, depth = self.pool(task), self._depth(task)
+        memes = self.pool(task)
+        depth = self._depth(task)
 
-        def begin(state: MemeticState, key: Array) -> MemeticState:
-            tally = jnp.zeros_like(state.usage)
-            return state.replace(usage=tally, picks=tally, optimum=state.optimum.only(jnp.bool(False)))
+        def reset_counts(state: MemeticState, key: Array) -> MemeticState:
+            zeros = jnp.zeros_like(state.meme_evals)
+            return state.replace(meme_evals=zeros, meme_turns=zeros, optimum=state.optimum.only(jnp.bool(False)))
 
         def has_budget(state: MemeticState) -> Array:
-            return state.usage.sum().astype(float) < rows(state.link) * jnp.asarray(depth, float)
+            return state.meme_evals.sum().astype(float) < rows(state.position) * jnp.asarray(depth, float)
 
         # Results go to the evolver before its next generation, and lanes are refilled only after it.
         refill = Update(lambda state, key: self._refill(task, state, key))
-        harvest = Update(lambda state, key: self._harvest(task, state, key))
+        collect = Update(lambda state, key: self._collect(task, state, key))
         turns = focus_on("lanes", group_loops(task, memes, self.patience))
         evolve = focus_on("inner", self._seeding(task).plan())
-        one_round = (refill, *turns, harvest)
-        # With nothing to do between rounds, one is enough for a generation.
-        return (
-            Update(begin),
-            *evolve,
-            *((Loop(has_budget, one_round, _MOST_ROUNDS, yields=True),) if evolve else one_round),
-        )
+        one_round = (refill, *turns, collect)
+        if not evolve:
+            # With nothing to do between rounds, one is enough for a generation.
+            return (Update(reset_counts), *one_round)
+        return (Update(reset_counts), *evolve, Loop(has_budget, one_round, _MAX_ROUNDS, yields=True))
 
-    def _harvest(self, task: Task, state: MemeticState, key: Array) -> MemeticState:
-        """Book the memes that have stopped, and pass on the results of the chains that have ended."""
-        lanes, chains, memes = state.lanes, state.chains, len(state.usage)
+    def _collect(self, task: Task, state: MemeticState, key: Array) -> MemeticState:
+        """Count the turns that have ended, and pass on the results of the chains that have ended."""
+        lanes = state.lanes
+        num_memes = len(state.meme_evals)
         stopped = ~lanes.running
-        places = jnp.arange(chains.chain.shape[1], dtype=jnp.int32)[None]
-        current = stopped[:, None] & (places == state.link[:, None])
-        before = merit(lanes.first, lanes.first)
-        after = jnp.where(before < worst(), jnp.minimum(merit(lanes.best.score, lanes.first), before), before)
-        following = jnp.where(places == state.link[:, None] + 1, chains.chain, NO_MEME).max(axis=1)
-        # A meme that is exhausted does not follow itself.
-        ended = stopped & ((following == NO_MEME) | (lanes.exhausted & (following == lanes.meme)))
-        chains = chains.replace(
-            valid=ended,
-            chain=jnp.where(ended[:, None] & (places > state.link[:, None]), NO_MEME, chains.chain),
-            before=jnp.where(current, before[:, None], chains.before),
-            after=jnp.where(current, after[:, None], chains.after),
-            cost=jnp.where(current, lanes.spent[:, None].astype(float), chains.cost),
-        )
-        ran = stopped[:, None] & (lanes.meme[:, None] == jnp.arange(memes, dtype=jnp.int32)[None])
-        final = ended & lanes.exhausted
-        learned = lanes.best if self.learning == "lamarckian" else lanes.best.replace(points=state.origins)
-        optimum = lanes.best.only(final & lanes.settled).best()
-        if state.impasse is not None:
-            state = state.replace(impasse=state.impasse.after(lanes.best.score, ran & lanes.settled[:, None], final))
+        chains = _record_turns(state.chains, lanes, state.position, stopped)
+        # Which meme has just had its turn in each lane, [lanes, memes].
+        ran = stopped[:, None] & (lanes.meme[:, None] == jnp.arange(num_memes, dtype=jnp.int32)[None])
+        final = chains.valid & lanes.exhausted
+        found = lanes.best if self.learning == "lamarckian" else lanes.best.replace(points=state.origins)
+        refined = Refined(found.only(chains.valid), state.slots, final)
+        optimum = lanes.best.only(final & lanes.converged).best()
+        perturbation = state.perturbation
+        if perturbation is not None:
+            perturbation = perturbation.update(lanes.best.score, ran & lanes.converged[:, None], final)
+        new_evals = jnp.where(ran, lanes.num_evals[:, None], 0).sum(axis=0, dtype=jnp.int32)
         return state.replace(
-            inner=self._seeding(task).absorb(state.inner, Refined(learned.only(ended), state.slots, final), key),
-            memory=self._selector(task).learn(task, memes, state.memory, chains),
-            lanes=lanes.replace(known=jnp.where(ran, ~lanes.exhausted[:, None], lanes.known)),
+            inner=self._seeding(task).absorb(state.inner, refined, key),
+            memory=self._selector(task).learn(task, num_memes, state.memory, chains),
+            lanes=lanes.replace(resumable=jnp.where(ran, ~lanes.exhausted[:, None], lanes.resumable)),
             chains=chains,
-            usage=state.usage + jnp.where(ran, lanes.spent[:, None], 0).sum(axis=0, dtype=jnp.int32),
-            picks=state.picks + ran.sum(axis=0, dtype=jnp.int32),
+            meme_evals=state.meme_evals + new_evals,
+            meme_turns=state.meme_turns + ran.sum(axis=0, dtype=jnp.int32),
             optimum=select(optimum.score.beats(state.optimum.score), optimum, state.optimum),
+            perturbation=perturbation,
         )
 
     def _refill(self, task: Task, state: MemeticState, key: Array) -> MemeticState:
         """Give each stopped lane its next meme: the next in its chain, or the first of a new chain."""
-        lanes, chains, count = state.lanes, state.chains, rows(state.link)
+        lanes = state.lanes
+        num_lanes = rows(state.position)
+        depth = jnp.asarray(self._depth(task), float)
         start_key, choice_key = random.split(key)
+
+        # A lane whose chain has ended gets a new chain. If its search is exhausted, it gets a fresh individual too.
         stopped = ~lanes.running
-        ended = stopped & (chains.valid | (chains.chain[:, 0] == NO_MEME))
+        ended = stopped & (state.chains.valid | (state.chains.chain[:, 0] == NO_MEME))
         fresh = ended & lanes.exhausted
-        starts = self._seeding(task).starts(state.inner, start_key, count, self.refine)
-        radius = jnp.where(fresh, jnp.clip(starts.radius, jnp.finfo(lanes.radius.dtype).eps ** 0.5, None), lanes.radius)
+        starts = self._seeding(task).starts(state.inner, start_key, num_lanes, self.refine)
+        min_radius = jnp.finfo(lanes.radius.dtype).eps ** 0.5
+        radius = jnp.where(fresh, jnp.clip(starts.radius, min_radius, None), lanes.radius)
         parents = select(fresh, starts.parents, lanes.best)
-        depth, nowhere = jnp.asarray(self._depth(task), float), jnp.zeros_like(lanes.known)
-        candidates = Candidates(parents, fresh, radius, self.summary(task, state).population, nowhere, depth)
-        slots, forgotten, impasse = jnp.where(fresh, starts.slots, state.slots), fresh, state.impasse
-        if impasse is not None:
-            candidates = impasse.mark(candidates)
-        pick = self._selector(task).choose(task, len(state.usage), state.memory, candidates, choice_key)
-        if impasse is not None:
-            pick, jumped = impasse.escape(task, candidates, pick, random.split(choice_key, 3)[2])
-            jumped &= ended
-            impasse = impasse.replace(jumped=jumped | (impasse.jumped & ~fresh))
-            radius = jnp.where(jumped, candidates.radius, radius)
-            forgotten = jumped | (fresh & ~_is_heir(parents, lanes.best, radius))
-            fresh |= jumped
+        slots = jnp.where(fresh, starts.slots, state.slots)
+
+        # The selector picks. A meme that has already converged on its individual starts from a perturbation of it.
+        candidates = Candidates(
+            parents=parents,
+            fresh=fresh,
+            radius=radius,
+            population=self.summary(task, state).population,
+            converged=jnp.zeros_like(lanes.resumable),
+            depth=depth,
+        )
+        perturbation = state.perturbation
+        if perturbation is not None:
+            candidates = perturbation.mark(candidates)
+        pick = self._selector(task).choose(task, len(state.meme_evals), state.memory, candidates, choice_key)
+        forget_states = fresh
+        if perturbation is not None:
+            pick, perturbed = perturbation.perturb(task, candidates, pick, random.split(choice_key, 3)[2])
+            perturbed &= ended
+            perturbation = perturbation.replace(perturbed=perturbed | (perturbation.perturbed & ~fresh))
+            radius = jnp.where(perturbed, candidates.radius, radius)
+            forget_states = perturbed | (fresh & ~_continues_search(parents, lanes.best, radius))
+            fresh |= perturbed
 
         # A new individual's score is measured again, since it may have been varied or may be Baldwinian.
-        best = select(fresh, Population(pick.points, task.unheard(count)), lanes.best)
-        blank = jnp.zeros_like(chains.cost)
-        chains = select(ended, ChainResults(~ended, fresh, pick.chain, best.points, blank, blank, blank), chains)
-        efforts = select(ended, blank + (1 if pick.effort is None else pick.effort), state.efforts)
-        link = jnp.where(ended, 0, state.link + stopped)
-        meme, effort = _at(chains.chain, link), _at(efforts, link)
+        best = select(fresh, Population(pick.points, task.unheard(num_lanes)), lanes.best)
+        zeros = jnp.zeros_like(state.chains.cost)
+        new_chains = ChainResults(
+            valid=~ended, fresh=fresh, chain=pick.chain, points=best.points, before=zeros, after=zeros, cost=zeros
+        )
+        chains = select(ended, new_chains, state.chains)
+        new_efforts = zeros + (1 if pick.effort is None else pick.effort)
+        efforts = select(ended, new_efforts, state.efforts)
+        position = jnp.where(ended, 0, state.position + stopped)
+        meme = _at(chains.chain, position)
+        takes_over = stopped & (lanes.exhausted | (meme != lanes.meme))
         lanes = lanes.replace(
             best=best,
-            first=select(stopped, best.score, lanes.first),
+            start_score=select(stopped, best.score, lanes.start_score),
             meme=meme,
-            known=lanes.known & ~forgotten[:, None],
-            entering=lanes.entering | fresh | (stopped & (lanes.exhausted | (meme != lanes.meme))),
+            resumable=lanes.resumable & ~forget_states[:, None],
+            needs_setup=lanes.needs_setup | fresh | takes_over,
             running=jnp.ones_like(stopped),
             exhausted=jnp.zeros_like(stopped),
-            spent=jnp.where(stopped, 0, lanes.spent),
-            depth=jnp.ceil(effort * depth).astype(jnp.int32),
-            mark=select(stopped, best.score, lanes.mark),
-            marked=jnp.where(stopped, 0, lanes.marked),
+            num_evals=jnp.where(stopped, 0, lanes.num_evals),
+            max_evals=jnp.ceil(_at(efforts, position) * depth).astype(jnp.int32),
+            review_score=select(stopped, best.score, lanes.review_score),
+            review_evals=jnp.where(stopped, 0, lanes.review_evals),
             radius=radius,
-            goal=repeat(starts.goal, count),
-            record=repeat(starts.record, count),
-            tolerance=repeat(starts.tolerance, count),
+            goal=repeat(starts.goal, num_lanes),
+            record=repeat(starts.record, num_lanes),
+            tolerance=repeat(starts.tolerance, num_lanes),
         )
-        origins = select(fresh, best.points, state.origins)
         return state.replace(
-            lanes=lanes, chains=chains, efforts=efforts, link=link, origins=origins, slots=slots, impasse=impasse
+            lanes=lanes,
+            chains=chains,
+            efforts=efforts,
+            position=position,
+            origins=select(fresh, best.points, state.origins),
+            slots=slots,
+            perturbation=perturbation,
         )
 
     def rescore(self, task: Task, state: MemeticState, score: Score) -> MemeticState:
         """Each search under way measures its point again, and keeps what its meme has learned."""
-        lanes, nothing = state.lanes, task.unheard(rows(state.link))
-        begun = (lanes.running & ~lanes.entering)[:, None] & (lanes.meme[:, None] == jnp.arange(len(state.usage))[None])
-        lanes = lanes.replace(best=lanes.best.replace(score=nothing), first=nothing, mark=nothing, marked=lanes.spent)
-        lanes = lanes.replace(known=lanes.known | begun, entering=jnp.ones_like(lanes.entering))
+        lanes = state.lanes
+        unheard = task.unheard(rows(state.position))
+        under_way = lanes.running & ~lanes.needs_setup
+        is_current = lanes.meme[:, None] == jnp.arange(len(state.meme_evals))[None]
+        lanes = lanes.replace(
+            best=lanes.best.replace(score=unheard),
+            start_score=unheard,
+            review_score=unheard,
+            review_evals=lanes.num_evals,
+            resumable=lanes.resumable | (under_way[:, None] & is_current),
+            needs_setup=jnp.ones_like(lanes.needs_setup),
+        )
         return super().rescore(task, state.replace(lanes=lanes), score)
 
     def summary(self, task: Task, state: MemeticState) -> Summary:
@@ -279,7 +341,8 @@ class Memetic(Wrapper[MemeticState]):
         def has_converged() -> Array:
             """The evolver has converged, and the leading search has too."""
             lanes = state.lanes
-            leading = ~lanes.exhausted & ~lanes.record.beats(lanes.best.score) & lanes.best.score.beats(lanes.first)
+            has_gained = lanes.best.score.beats(lanes.start_score)
+            leading = ~lanes.exhausted & ~lanes.record.beats(lanes.best.score) & has_gained
             return inner.converged & ~leading.any()
 
         return inner.replace(
@@ -292,16 +355,40 @@ class Memetic(Wrapper[MemeticState]):
         names = [meme.name for meme in self.pool(task)]
         labels = [name if names.count(name) == 1 else f"{name} {index}" for index, name in enumerate(names)]
         weights = self._selector(task).weights(task, len(names), state.memory)
-        figures = {"meme_evaluations": state.usage, "meme_picks": state.picks, "meme_weights": weights}
+        figures = {"meme_evaluations": state.meme_evals, "meme_picks": state.meme_turns, "meme_weights": weights}
         return {name: dict(zip(labels, each, strict=True)) for name, each in figures.items() if each is not None}
+
+
+def _record_turns(chains: ChainResults, lanes: Lanes, position: Array, stopped: Array) -> ChainResults:
+    """The chains with the results of the lanes that have `stopped`. Those that end with this turn are `valid`."""
+    places = jnp.arange(chains.chain.shape[1], dtype=jnp.int32)[None]
+    current = stopped[:, None] & (places == position[:, None])
+    before = merit(lanes.start_score, lanes.start_score)
+    reached = merit(lanes.best.score, lanes.start_score)
+    # Getting away from a start that failed is no gain that could be measured.
+    after = jnp.where(before < worst(), jnp.minimum(reached, before), before)
+    next_meme = jnp.where(places == position[:, None] + 1, chains.chain, NO_MEME).max(axis=1)
+    # A meme that is exhausted does not follow itself.
+    would_repeat = lanes.exhausted & (next_meme == lanes.meme)
+    ended = stopped & ((next_meme == NO_MEME) | would_repeat)
+    never_run = ended[:, None] & (places > position[:, None])
+    return chains.replace(
+        valid=ended,
+        chain=jnp.where(never_run, NO_MEME, chains.chain),
+        before=jnp.where(current, before[:, None], chains.before),
+        after=jnp.where(current, after[:, None], chains.after),
+        cost=jnp.where(current, lanes.num_evals[:, None].astype(float), chains.cost),
+    )
 
 
 def _at(table: Array, places: Array) -> Array:
     """One entry of each row."""
-    return table[:, 0] if table.shape[1] == 1 else jnp.take_along_axis(table, places[:, None], 1, mode="clip")[:, 0]
+    if table.shape[1] == 1:
+        return table[:, 0]
+    return jnp.take_along_axis(table, places[:, None], axis=1, mode="clip")[:, 0]
 
 
-def _is_heir(parents: Population, last: Population, radius: Array) -> Array:
+def _continues_search(parents: Population, last: Population, radius: Array) -> Array:
     """Whether a lane's new individual is its last one or a better one nearby, so that what the memes know holds."""
-    apart = jnp.sqrt(((parents.points - last.points) ** 2).mean(axis=1))
-    return ~last.score.beats(parents.score) & (apart <= jnp.maximum(radius, _NEARBY))
+    distance = jnp.sqrt(((parents.points - last.points) ** 2).mean(axis=1))
+    return ~last.score.beats(parents.score) & (distance <= jnp.maximum(radius, _NEARBY))

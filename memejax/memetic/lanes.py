@@ -1,7 +1,6 @@
 """The lanes of a memetic search, and the ticks in which their memes share one batched evaluation."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +9,17 @@ from jax import Array
 
 from memejax.core import random
 from memejax.core.outcome import Score, worst
-from memejax.core.plan import Loop, Reply, Request, Tick, Update
+from memejax.core.plan import Loop, Needs, Reply, Request, Tick, Update
 from memejax.core.population import Population
 from memejax.core.pytree import Struct, rows, select, take
 from memejax.core.task import Task
-from memejax.memetic.meme import Feedback, Meme
+from memejax.memetic.meme import Feedback, Meme, MemeState
 
 # A group of memes hands the turn to the next after this many ticks, even if none of its lanes has stopped.
-_MOST_TICKS, _MOST_TICKS_ON_PROGRAMS = 64, 16
+_MAX_TICKS = 64
+_MAX_TICKS_ON_PROGRAMS = 16
+# A group stops for a refill once it has no more than this many running lanes for each idle one.
+_RUNNING_PER_IDLE = 3
 # A search is nearly at its optimum if its last window gained less than this share of its distance from the record.
 _NEARLY_THERE = 1e-3
 
@@ -27,31 +29,36 @@ class Lanes(Struct):
 
     Attributes:
         best: The best point of the lane's search so far.
-        first: The score at which the current meme took over.
-        meme: Its index in the pool. `states` has one entry for each meme, which lasts while the individual does.
-        known: Which memes have an unfinished state for this individual.
-        entering: The meme has just taken over, and its state has yet to be set up.
-        running: False once the meme has spent its depth or is `exhausted`: converged, or without hope.
-        settled: It is exhausted because its meme has converged.
-        spent: The evaluations of the current meme, whose turn ends at `depth`.
-        mark: The score at the last review, and `marked` the count.
-        goal: The score that the search must come near to be of use. `record` is the score to beat for the best.
+        start_score: The score at which the current meme took over.
+        meme: The current meme's index in the pool.
+        states: A state for each meme of the pool, which lasts as long as the lane keeps its individual.
+        resumable: Which memes have an unfinished state for this individual, [lanes, memes].
+        needs_setup: The meme has just taken over, and its state has yet to be set up.
+        running: False once the meme has used up its turn or is `exhausted`.
+        exhausted: The search has converged, or has no hope of catching up.
+        converged: It is exhausted because its meme has converged.
+        num_evals: The evaluations of the current turn, which ends at `max_evals`.
+        review_score: The score when progress was last reviewed.
+        review_evals: What `num_evals` was then.
+        radius: A sensible first step, in coordinates.
+        goal: The score that the search must come near to be of use.
+        record: The best score. A search that beats it runs until it converges.
         tolerance: Progress that is too small to go on for, unless the search is ahead of the record.
     """
 
     best: Population
-    first: Score
+    start_score: Score
     meme: Array
-    states: tuple[Any, ...]
-    known: Array
-    entering: Array
+    states: tuple[MemeState, ...]
+    resumable: Array
+    needs_setup: Array
     running: Array
     exhausted: Array
-    settled: Array
-    spent: Array
-    depth: Array
-    mark: Score
-    marked: Array
+    converged: Array
+    num_evals: Array
+    max_evals: Array
+    review_score: Score
+    review_evals: Array
     radius: Array
     goal: Score
     record: Score
@@ -59,57 +66,86 @@ class Lanes(Struct):
 
     @classmethod
     def idle(cls, task: Task, memes: Sequence[Meme], points: Array) -> "Lanes":
-        count = rows(points)
-        nothing, no, zero = task.unheard(count), jnp.zeros(count, bool), jnp.zeros(count, jnp.int32)
-        radius = jnp.zeros(count, float)
+        """Lanes that are waiting for their first individuals."""
+        num_lanes = rows(points)
+        unheard = task.unheard(num_lanes)
+        false = jnp.zeros(num_lanes, bool)
+        zero = jnp.zeros(num_lanes, jnp.int32)
+        radius = jnp.zeros(num_lanes, float)
         # Each state is set up when its meme takes over, so only its shape matters here.
         shapes = [jax.eval_shape(jax.vmap(meme.init, (None, 0, 0)), task, points, radius) for meme in memes]
-        states = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tuple(shapes))
-        known = jnp.zeros((count, len(memes)), bool)
-        best = Population(points, nothing)
-        fields: dict[str, Any] = dict.fromkeys(("first", "mark", "goal", "record"), nothing)
-        fields |= dict.fromkeys(("meme", "spent", "depth", "marked"), zero)
-        fields |= {"entering": no, "running": no, "exhausted": ~no, "settled": no}
-        return cls(best=best, states=states, known=known, radius=radius, tolerance=radius, **fields)
+        return cls(
+            best=Population(points, unheard),
+            start_score=unheard,
+            meme=zero,
+            states=jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tuple(shapes)),
+            resumable=jnp.zeros((num_lanes, len(memes)), bool),
+            needs_setup=false,
+            running=false,
+            exhausted=~false,
+            converged=false,
+            num_evals=zero,
+            max_evals=zero,
+            review_score=unheard,
+            review_evals=zero,
+            radius=radius,
+            goal=unheard,
+            record=unheard,
+            tolerance=radius,
+        )
 
 
-def merit(score: Score, first: Score) -> Array:
-    """Scores as the single numbers that a meme hears, for searches that began at `first`. The order is kept."""
-    if score.violation is None or first.violation is None:
+def merit(score: Score, start: Score) -> Array:
+    """Scores as the single numbers that a meme hears, for searches that began at `start`. The order is kept.
+
+    A search that starts infeasible minimises the violation. One that starts feasible must stay so.
+    """
+    if score.violation is None or start.violation is None:
         return score.value
-    return jnp.where(first.violation > 0, score.violation, jnp.where(score.violation > 0, worst(), score.value))
+    value_if_feasible = jnp.where(score.violation > 0, worst(), score.value)
+    return jnp.where(start.violation > 0, score.violation, value_if_feasible)
 
 
-class Group:
+class MemeGroup:
     """The memes whose evaluations have the same shape. Their lanes tick together.
 
     Groups take turns, so that no lane pays for a derivative or a stencil that its meme does not use.
     """
 
-    def __init__(self, task: Task, memes: dict[int, Meme], patience: Any) -> None:
-        self.task, self.memes, self.patience = task, memes, patience
+    def __init__(self, task: Task, memes: dict[int, Meme], patience: float) -> None:
+        self.task = task
+        self.memes = memes
+        self.patience = patience
 
     def loop(self) -> Loop:
+        """The group's turn, which is skipped if none of its lanes is running."""
         needs = next(iter(self.memes.values())).needs(self.task)
-        most = _MOST_TICKS if self.task.domain.supports_arithmetic else _MOST_TICKS_ON_PROGRAMS
-        ticks = Loop(self._is_busy, (Tick(self._ask, self._tell, needs),), most, yields=True)
-        return Loop(lambda lanes: (self._owns(lanes) & lanes.running).any(), (Update(self._enter), ticks))
+        max_ticks = _MAX_TICKS if self.task.domain.supports_arithmetic else _MAX_TICKS_ON_PROGRAMS
+        ticks = Loop(self._is_busy, (Tick(self._ask, self._tell, needs),), max_ticks, yields=True)
+        return Loop(self._has_work, (Update(self._set_up), ticks))
+
+    def _has_work(self, lanes: Lanes) -> Array:
+        return (self._owns(lanes) & lanes.running).any()
 
     def _owns(self, lanes: Lanes) -> Array:
         return (lanes.meme[:, None] == np.array([list(self.memes)], np.int32)).any(axis=1)
 
     def _is_busy(self, lanes: Lanes) -> Array:
-        """Stop for a refill as soon as a quarter of the group's lanes are idle."""
-        return jnp.where(self._owns(lanes), jnp.where(lanes.running, 1, -3), 0).sum() > 0
+        """Whether so few of the group's lanes are idle that a refill can wait."""
+        # One weighted sum compares the two counts, since this is tested at every tick.
+        weights = jnp.where(lanes.running, 1, -_RUNNING_PER_IDLE)
+        return jnp.where(self._owns(lanes), weights, 0).sum() > 0
 
-    def _enter(self, lanes: Lanes, key: Array) -> Lanes:
+    def _set_up(self, lanes: Lanes, key: Array) -> Lanes:
+        """Start or resume the memes that have just taken over a lane."""
         states = list(lanes.states)
-        where = (lanes.best.points, lanes.radius)
+        points = lanes.best.points
         for index, meme in self.memes.items():
-            resumed = jax.vmap(meme.resume, (None, 0, 0, 0))(self.task, states[index], *where)
-            entered = select(lanes.known[:, index], resumed, jax.vmap(meme.init, (None, 0, 0))(self.task, *where))
-            states[index] = select(lanes.entering & (lanes.meme == index), entered, states[index])
-        return lanes.replace(states=tuple(states), entering=lanes.entering & ~self._owns(lanes))
+            resumed = jax.vmap(meme.resume, (None, 0, 0, 0))(self.task, states[index], points, lanes.radius)
+            started = jax.vmap(meme.init, (None, 0, 0))(self.task, points, lanes.radius)
+            ready = select(lanes.resumable[:, index], resumed, started)
+            states[index] = select(lanes.needs_setup & (lanes.meme == index), ready, states[index])
+        return lanes.replace(states=tuple(states), needs_setup=lanes.needs_setup & ~self._owns(lanes))
 
     def _ask(self, lanes: Lanes, key: Array) -> Request:
         keys = random.split(key, len(lanes.meme))
@@ -123,46 +159,58 @@ class Group:
         return Request(points.reshape(-1, points.shape[-1]), live.reshape(-1))
 
     def _tell(self, lanes: Lanes, request: Request, reply: Reply, key: Array) -> Lanes:
+        def by_lane(leaf: Array) -> Array:
+            return leaf.reshape(len(lanes.meme), width, *leaf.shape[1:])
+
+        def best_of(tried: Population) -> Population:
+            return take(tried, 0) if width == 1 else tried.best(self.task.domain)
+
         width = len(reply.heard) // len(lanes.meme)
-        points, reply = jax.tree.map(
-            lambda leaf: leaf.reshape(len(lanes.meme), width, *leaf.shape[1:]), (request.points, reply)
-        )
-        tried = Population(points, reply.score)
-        top = jax.vmap(lambda row: take(row, 0) if rows(row) == 1 else row.best(self.task.domain))(tried)
+        points = by_lane(request.points)
+        reply = jax.tree.map(by_lane, reply)
+        best_tried = jax.vmap(best_of)(Population(points, reply.score))
+        best = lanes.best.or_better(self.task.domain, best_tried)
         cost = reply.cost.sum(axis=1, dtype=jnp.int32)
         active = cost > 0
-        opening = active & lanes.first.failed
-        first = select(opening, jax.vmap(lambda score: take(score, 0))(reply.score), lanes.first)
-        best = lanes.best.or_better(self.task.domain, top)
-        feedback = Feedback(jax.vmap(merit)(reply.score, first), reply.gradient, reply.residuals, reply.jacobian)
 
-        states, converged, window = list(lanes.states), jnp.zeros_like(active), jnp.zeros_like(cost)
+        # A meme's first row is its start, which gives the score of a lane that has none yet.
+        is_start = active & lanes.start_score.failed
+        first_row = jax.vmap(lambda score: take(score, 0))(reply.score)
+        start_score = select(is_start, first_row, lanes.start_score)
+        values = jax.vmap(merit)(reply.score, start_score)
+        feedback = Feedback(value=values, gradient=reply.gradient, residuals=reply.residuals, jacobian=reply.jacobian)
+
+        states = list(lanes.states)
+        converged = jnp.zeros_like(active)
         superlinear = converged
+        window_evals = jnp.zeros_like(cost)
         for index, meme in self.memes.items():
-            heard = jax.vmap(meme.hear, (None, 0, 0, 0))(self.task, states[index], points, feedback)
+            updated = jax.vmap(meme.hear, (None, 0, 0, 0))(self.task, states[index], points, feedback)
             own = active & (lanes.meme == index)
-            states[index] = select(own, heard, states[index])
-            converged |= own & heard.done
+            states[index] = select(own, updated, states[index])
+            converged |= own & updated.done
             superlinear |= own & meme.superlinear
-            window = jnp.where(own, meme.window(self.task), window)
+            window_evals = jnp.where(own, meme.window(self.task), window_evals)
 
-        spent = lanes.spent + cost
-        mark = select(opening, first, lanes.mark)
-        review = active & (spent - lanes.marked >= window)
-        pace = best.score.gain_over(mark)
+        # Progress is reviewed once in each window, and a search without hope is dropped.
+        num_evals = lanes.num_evals + cost
+        review_score = select(is_start, start_score, lanes.review_score)
+        review_due = active & (num_evals - lanes.review_evals >= window_evals)
+        pace = best.score.gain_over(review_score)
         # Finishing costs such a search little, and gives `solutions` an exact optimum.
         finishing = superlinear & (pace > 0) & (pace < _NEARLY_THERE * lanes.record.gain_over(best.score))
-        exhausted = lanes.exhausted | converged | (review & ~finishing & self._is_hopeless(lanes, best.score, pace))
+        dropped = review_due & ~finishing & self._is_hopeless(lanes, best.score, pace)
+        exhausted = lanes.exhausted | converged | dropped
         return lanes.replace(
             best=best,
-            first=first,
+            start_score=start_score,
             states=tuple(states),
-            running=lanes.running & ~exhausted & (spent < lanes.depth),
+            running=lanes.running & ~exhausted & (num_evals < lanes.max_evals),
             exhausted=exhausted,
-            settled=jnp.where(active, converged, lanes.settled),
-            spent=spent,
-            mark=select(review, best.score, mark),
-            marked=jnp.where(review, spent, lanes.marked),
+            converged=jnp.where(active, converged, lanes.converged),
+            num_evals=num_evals,
+            review_score=select(review_due, best.score, review_score),
+            review_evals=jnp.where(review_due, num_evals, lanes.review_evals),
         )
 
     def _is_hopeless(self, lanes: Lanes, score: Score, pace: Array) -> Array:
@@ -171,9 +219,10 @@ class Group:
         return ~score.beats(lanes.record) & (pace <= enough)
 
 
-def group_loops(task: Task, memes: Sequence[Meme], patience: Any) -> tuple[Loop, ...]:
+def group_loops(task: Task, memes: Sequence[Meme], patience: float) -> tuple[Loop, ...]:
     """A turn for each group of memes, as a plan over `Lanes`."""
-    groups: dict[Any, dict[int, Meme]] = {}
+    groups: dict[tuple[Needs, int], dict[int, Meme]] = {}
     for index, meme in enumerate(memes):
-        groups.setdefault((meme.needs(task), meme.width(task)), {})[index] = meme
-    return tuple(Group(task, members, patience).loop() for members in groups.values())
+        shape = (meme.needs(task), meme.width(task))
+        groups.setdefault(shape, {})[index] = meme
+    return tuple(MemeGroup(task, members, patience).loop() for members in groups.values())

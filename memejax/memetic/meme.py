@@ -1,6 +1,6 @@
 """The protocol of a meme: a local search as a state machine that proposes points and hears their values."""
 
-from typing import Any
+from typing import Protocol
 
 from jax import Array
 
@@ -11,11 +11,23 @@ from memejax.core.task import Task
 
 
 class Feedback(Struct):
-    """What a meme hears, one row for each point that it proposed.
+    """What a meme hears about the points that it proposed, one row for each.
 
-    `value` is finite and lower is better. It is `worst()` where the point failed, was not live, or broke a constraint
-    that the search had been meeting. A search that starts infeasible hears the violation instead of the value.
-    The other fields are there if the meme `needs` them, and may hold NaN.
+    Attributes:
+        value: The values, [points]. They are finite, and lower is better. A point that failed, was not live, or broke
+            a constraint that the search had been meeting has the largest float. A search that starts infeasible hears
+            the violation instead of the value.
+        gradient: The values' gradients in coordinates, [points, variables], if the meme `needs` them. Like the next
+            two, they may hold NaN.
+        residuals: The objective's residuals, [points, residuals], if it has any.
+        jacobian: Their derivatives, [points, residuals, variables], if the meme `needs` them.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax.numpy as jnp
+        >>> feedback = mj.memes.Feedback(value=jnp.array([3.0, 1.0]))
+        >>> int(feedback.value.argmin()), feedback.gradient
+        (1, None)
     """
 
     value: Array
@@ -24,15 +36,41 @@ class Feedback(Struct):
     jacobian: Array | None = None
 
 
-class Meme(Settings):
+class MemeState(Protocol):
+    """All that `Memetic` reads of a meme's state."""
+
+    @property
+    def done(self) -> Array: ...
+
+
+class Meme[State: MemeState](Settings):
     """Base of local searches. The methods describe one search; `Memetic` maps them over its lanes.
 
     A state is any `Struct` with a boolean field `done`, set when the search has converged. After `init` and after
     `resume`, the first row proposed must be the point itself, which is how the meme learns its value.
+
+    A subclass defines `init`, `propose` and `hear`. For a type checker it may name its state, as in `Meme[MyState]`.
+    `mj.testing.check_meme` checks that it keeps the rules.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax, jax.numpy as jnp
+        >>> class Iterate(mj.Struct):
+        ...     point: jax.Array
+        ...     done: jax.Array
+        >>> class Halve(mj.memes.Meme[Iterate]):
+        ...     def init(self, task, point, radius):
+        ...         return Iterate(point, done=jnp.bool(False))
+        ...     def propose(self, task, state, key):
+        ...         return state.point[None], jnp.ones(1, bool)
+        ...     def hear(self, task, state, points, feedback):
+        ...         return Iterate(task.domain.clip(points[0] / 2), done=feedback.value[0] < 1e-6)
+        >>> mj.testing.check_meme(Halve())
     """
 
     @property
     def name(self) -> str:
+        """Its label in `details`."""
         return type(self).__name__
 
     @property
@@ -45,6 +83,7 @@ class Meme(Settings):
         return task.domain.supports_arithmetic
 
     def needs(self, task: Task) -> Needs:
+        """What it must hear besides the value: a "gradient", "residuals", or those and their "jacobian"."""
         return "value"
 
     def width(self, task: Task) -> int:
@@ -55,17 +94,18 @@ class Meme(Settings):
         """Enough evaluations to judge whether it is still making progress."""
         return 4 * task.domain.size + 10
 
-    def init(self, task: Task, point: Array, radius: Array) -> Any:
+    def init(self, task: Task, point: Array, radius: Array) -> State:
         """A new search from `point`, whose first steps are about `radius` long in each coordinate."""
         raise NotImplementedError
 
-    def resume(self, task: Task, state: Any, point: Array, radius: Array) -> Any:
+    def resume(self, task: Task, state: State, point: Array, radius: Array) -> State:
         """Go on from `point`, which another meme has reached meanwhile, keeping what still holds."""
         return self.init(task, point, radius)
 
-    def propose(self, task: Task, state: Any, key: Array) -> tuple[Array, Array]:
-        """`width` points inside the bounds, and which are live. At least one must be."""
+    def propose(self, task: Task, state: State, key: Array) -> tuple[Array, Array]:
+        """Points inside the bounds, [width, variables], and which are live, [width]. At least one must be."""
         raise NotImplementedError
 
-    def hear(self, task: Task, state: Any, points: Array, feedback: Feedback) -> Any:
+    def hear(self, task: Task, state: State, points: Array, feedback: Feedback) -> State:
+        """The next state, given the feedback on the `points` that `propose` gave."""
         raise NotImplementedError

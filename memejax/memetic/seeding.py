@@ -16,6 +16,7 @@ from memejax.core.task import Task
 from memejax.evolvers.hopping import Hopping, HoppingState
 from memejax.programs.pipe import PIPE
 
+# By default, one local search runs for each this many individuals of the population.
 _INDIVIDUALS_PER_LANE = 64
 
 
@@ -71,19 +72,21 @@ class Seeding[State]:
             return 1
         return max(1, rows(self.evolver.summary(self.task, state).population) // _INDIVIDUALS_PER_LANE)
 
-    def starts(self, state: State, key: Array, lanes: int, share: ArrayLike) -> Starts:
+    def starts(self, state: State, key: Array, num_lanes: int, share: ArrayLike) -> Starts:
         """Starts from the best `share` of the population, and at least one for each lane."""
         summary = self.evolver.summary(self.task, state)
         population = summary.population
         size = rows(population)
-        eligible = jnp.clip(jnp.asarray(share * size, jnp.int32), min(lanes, size), size)
+        eligible = jnp.clip(jnp.asarray(share * size, jnp.int32), min(num_lanes, size), size)
         # Evenly spaced ranks, so that two lanes never take the same individual while there are others.
-        ranks = (random.integers(key, (), eligible) + jnp.arange(lanes, dtype=jnp.int32) * eligible // lanes) % eligible
+        first_rank = random.integers(key, (), eligible)
+        ranks = (first_rank + jnp.arange(num_lanes, dtype=jnp.int32) * eligible // num_lanes) % eligible
         slots = take(population.score.order(), ranks)
         best = population.best().score
         # A shade worse than the best, so that a search which only ties with it still runs until it converges.
         limits = jnp.finfo(best.value.dtype)
-        record = best.replace(value=jnp.minimum(best.value + limits.eps * abs(best.value) + limits.tiny, limits.max))
+        just_above = best.value + limits.eps * abs(best.value) + limits.tiny
+        record = best.replace(value=jnp.minimum(just_above, limits.max))
         return Starts(
             parents=take(population, slots),
             slots=slots,
@@ -109,11 +112,11 @@ class HopSeeding(Seeding[HoppingState]):
     def default_lanes(self, state: HoppingState) -> int:
         return self.evolver.population_size
 
-    def starts(self, state: HoppingState, key: Array, lanes: int, share: ArrayLike) -> Starts:
+    def starts(self, state: HoppingState, key: Array, num_lanes: int, share: ArrayLike) -> Starts:
         # A search is filed under its walk, so that one from before a restart is ignored.
         return Starts(
-            parents=Population(self.evolver.jumps(self.task, state, key, lanes), self.task.unheard(lanes)),
-            slots=repeat(state.walk, lanes),
+            parents=Population(self.evolver.jumps(self.task, state, key, num_lanes), self.task.unheard(num_lanes)),
+            slots=repeat(state.walk, num_lanes),
             radius=state.width,
             goal=take(state.population.score, 0),
             record=state.record,
@@ -137,8 +140,8 @@ class _InsideRestarts(Seeding[RestartsState]):
     def default_lanes(self, state: RestartsState) -> int:
         return self.inner.default_lanes(state.inner)
 
-    def starts(self, state: RestartsState, key: Array, lanes: int, share: ArrayLike) -> Starts:
-        return self.inner.starts(state.inner, key, lanes, share)
+    def starts(self, state: RestartsState, key: Array, num_lanes: int, share: ArrayLike) -> Starts:
+        return self.inner.starts(state.inner, key, num_lanes, share)
 
     def absorb(self, state: RestartsState, refined: Refined, key: Array) -> RestartsState:
         return state.replace(inner=self.inner.absorb(state.inner, refined, key))

@@ -1,7 +1,5 @@
 """Fit the constants of a program."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,7 +8,7 @@ from memejax.core.checks import require_range, require_size
 from memejax.core.plan import Needs
 from memejax.core.pytree import Struct, columns, static, take
 from memejax.core.task import Task
-from memejax.memetic.meme import Feedback, Meme
+from memejax.memetic.meme import Feedback, Meme, MemeState
 from memejax.memetic.memes.bfgs import BFGS
 from memejax.memetic.memes.levenberg_marquardt import LevenbergMarquardt
 from memejax.memetic.memes.on_programs import ProgramMeme, Stall
@@ -20,27 +18,41 @@ from memejax.spaces.box import Box
 from memejax.spaces.domain import build_domain
 from memejax.spaces.layout import lay_out
 
+# The first steps, as a share of the largest constant.
+_RELATIVE_RADIUS = 0.3
+# It stops after this many windows without a clear gain.
+_PATIENCE_WINDOWS = 2
+
 
 class FitConstantsState(Struct):
     """The first point, the `places` of its constants, padded with the domain's size, and the search on those."""
 
     point: Array
     places: Array
-    inner: Any
+    inner: MemeState
     stall: Stall
     done: Array
 
 
-class FitConstants(ProgramMeme):
+class FitConstants(ProgramMeme[FitConstantsState]):
     """Levenberg-Marquardt on a program's constants, if the objective returns residuals; otherwise BFGS.
 
     Args:
         most: How many constants are fitted. Any further ones keep their values.
         least_gain: It stops when about a dozen steps have not gained this share of the value.
+        part: Which of the space's programs it works on, in the order of their keys.
+
+    Example:
+        >>> import memejax as mj
+        >>> meme = mj.memes.FitConstants(most=8)
+        >>> algorithm = mj.Memetic(mj.GA(), memes=[meme])
+        >>> problem = mj.Problem(lambda program: program.size, mj.Programs(2))
+        >>> meme.applies(problem.task)
+        True
     """
 
     most: int = static(default=12)
-    least_gain: Any = 0.01
+    least_gain: float = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,16 +67,17 @@ class FitConstants(ProgramMeme):
         return super().applies(task) and self.space(task).constants is not None
 
     def _fitter(self, task: Task) -> Meme:
-        return LevenbergMarquardt() if task.residuals else BFGS() if task.gradients else QuasiNewton()
+        if task.residuals:
+            return LevenbergMarquardt()
+        return BFGS() if task.gradients else QuasiNewton()
 
-    def _subtask(self, task: Task, places: Any = None) -> Task:
+    def _subtask(self, task: Task, places: Array | None = None) -> Task:
         """The constants as unbounded variables. Those that the program does not have are fixed."""
         domain, _ = build_domain(*lay_out(Box(-np.inf, np.inf, shape=self.most)), np.zeros(self.most))
         if places is not None:
             ends = ("lower", "upper", "home_lower", "home_upper", "low_value", "high_value")
-            domain = domain.replace(
-                **{end: jnp.where(places >= task.domain.size, 0, getattr(domain, end)) for end in ends}
-            )
+            absent = places >= task.domain.size
+            domain = domain.replace(**{end: jnp.where(absent, 0, getattr(domain, end)) for end in ends})
         return task.replace(domain=domain, layout=None)
 
     def needs(self, task: Task) -> Needs:
@@ -79,11 +92,13 @@ class FitConstants(ProgramMeme):
     def init(self, task: Task, point: Array, radius: Array) -> FitConstantsState:
         is_constant = self.program(task, point).symbols == CONSTANT
         nodes = jnp.flatnonzero(is_constant, size=self.most, fill_value=-1).astype(jnp.int32)
-        places = jnp.where(nodes < 0, len(point), self.columns(task).stop - len(is_constant) + nodes)
+        # A program's constants are the last of its columns, one for each node.
+        first_column = self.columns(task).stop - len(is_constant)
+        places = jnp.where(nodes < 0, len(point), first_column + nodes)
         constants = columns(point, places)
-        radius = 0.3 * jnp.maximum(jnp.abs(constants).max(), 1)
+        radius = _RELATIVE_RADIUS * jnp.maximum(jnp.abs(constants).max(), 1)
         inner = self._fitter(task).init(self._subtask(task, places), constants, radius)
-        return FitConstantsState(point, places, inner, Stall.start(), jnp.bool(False))
+        return FitConstantsState(point=point, places=places, inner=inner, stall=Stall.start(), done=jnp.bool(False))
 
     def propose(self, task: Task, state: FitConstantsState, key: Array) -> tuple[Array, Array]:
         constants, live = self._fitter(task).propose(self._subtask(task, state.places), state.inner, key)
@@ -95,9 +110,9 @@ class FitConstants(ProgramMeme):
         own = feedback.replace(
             gradient=columns(feedback.gradient, state.places), jacobian=columns(feedback.jacobian, state.places)
         )
-        inner = self._fitter(task).hear(
-            self._subtask(task, state.places), state.inner, columns(points, state.places), own
-        )
+        subtask = self._subtask(task, state.places)
+        inner = self._fitter(task).hear(subtask, state.inner, columns(points, state.places), own)
         stall = state.stall.after(feedback.value, self.least_gain)
-        done = inner.done | (state.places >= task.domain.size).all() | (stall.age >= 2 * self.window(task))
+        has_no_constants = (state.places >= task.domain.size).all()
+        done = inner.done | has_no_constants | (stall.idle_evals >= _PATIENCE_WINDOWS * self.window(task))
         return state.replace(inner=inner, stall=stall, done=done)

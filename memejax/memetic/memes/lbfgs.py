@@ -21,11 +21,21 @@ class Pairs(Struct):
     weights: Array
 
 
-class LBFGS(Descent):
+class LBFGS(Descent[Pairs]):
     """Limited-memory BFGS (Liu and Nocedal 1989). It needs gradients, and its cost is linear in the dimension.
 
     Args:
         memory: How many steps the model of the curvature is built from.
+
+    Example:
+        >>> import memejax as mj
+        >>> meme = mj.memes.LBFGS(memory=10)
+        >>> algorithm = mj.Memetic(mj.Hopping(), memes=[meme])
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> meme.applies(problem.task)
+        True
+        >>> meme.applies(mj.Problem(mj.problems.sphere, [(-5, 5)] * 3, grad=False).task)
+        False
     """
 
     memory: int = static(default=6)
@@ -33,7 +43,7 @@ class LBFGS(Descent):
     def __post_init__(self) -> None:
         require_size("memory", self.memory, 2)
 
-    def blank(self, point: Array) -> Pairs:
+    def init_curvature(self, point: Array) -> Pairs:
         empty = jnp.zeros((self.memory, *point.shape), float)
         return Pairs(empty, empty, jnp.zeros(self.memory, float))
 
@@ -46,9 +56,15 @@ class LBFGS(Descent):
             jnp.where(secant.first, 0, curvature.weights / secant.rescale),
         )
         step, change = select(secant.usable, (secant.step, secant.change), (memory.steps[0], memory.changes[0]))
-        memory = select(secant.usable, jax.tree.map(lambda rows: jnp.roll(rows, -1, axis=0), memory), memory)
+        rotated = jax.tree.map(lambda rows: jnp.roll(rows, -1, axis=0), memory)
+        memory = select(secant.usable, rotated, memory)
         state = optax.ScaleByLBFGSState(
-            np.int32(1), jnp.zeros_like(step), gradient - change, memory.steps, memory.changes, memory.weights
+            count=np.int32(1),
+            params=jnp.zeros_like(step),
+            updates=gradient - change,
+            diff_params_memory=memory.steps,
+            diff_updates_memory=memory.changes,
+            weights_memory=memory.weights,
         )
         newton, state = optax.scale_by_lbfgs(self.memory).update(gradient, state, step)
         return Pairs(state.diff_params_memory, state.diff_updates_memory, state.weights_memory), newton

@@ -10,11 +10,39 @@ from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
 from memejax.memetic.memes.delegating import Delegating
 from memejax.memetic.memes.differences import FiniteDifferences
-from memejax.memetic.memes.moves import alone, epsilon, finite, pinned, unknown
+from memejax.memetic.memes.moves import epsilon, finite_or_zero, pinned, single_proposal, unknown_value
 from memejax.spaces.domain import Domain
 
 _DAMPING_ITERATIONS = 8
-_MOST_SOLVES = 4
+# How often one step is solved, each time with more variables held on their bounds.
+_MAX_SOLVES = 4
+# A gain below this share of the rounding error is not worth a trial.
+_NEGLIGIBLE = 0.1
+# The trust region follows the agreement, which is the gain of a step over the gain that the model predicted.
+_POOR_AGREEMENT = 0.25
+_GOOD_AGREEMENT = 0.75
+_EXACT_TOLERANCE = 0.01
+# The factors on the length of the last step that give the next radius.
+_AFTER_REJECTED = 0.25
+_AFTER_POOR = 0.5
+_AFTER_GOOD = 2
+_AFTER_EXACT = 10
+
+
+class BoundedStep(Struct):
+    """A step while it is being fitted inside the bounds.
+
+    Attributes:
+        held: The variables that stay where `trial` has them.
+        futile: The first solution was too short to matter.
+        unfinished: The last solution crossed a bound, and another is due.
+    """
+
+    trial: Array
+    held: Array
+    futile: Array
+    unfinished: Array
+    num_solves: Array
 
 
 class Linearisation(Struct):
@@ -23,7 +51,8 @@ class Linearisation(Struct):
     Attributes:
         weights: The metric of the trust region: the largest column norm so far, or less for far weaker columns.
         columns: `J / weights`.
-        length: The norm of r, and `target` the unit vector along -r.
+        length: The norm of r.
+        target: The unit vector along -r.
     """
 
     weights: Array
@@ -33,17 +62,18 @@ class Linearisation(Struct):
 
     @classmethod
     def of(cls, residuals: Array, jacobian: Array, weights: Array) -> "Linearisation":
-        length, norms = finite(_norm(residuals)), finite(_norm(finite(jacobian)))
+        length = finite_or_zero(_norm(residuals))
+        norms = finite_or_zero(_norm(finite_or_zero(jacobian)))
         # Equal weights keep a variable whose column has faded from running away. The cap keeps it in the model.
         weights = jnp.maximum(weights, norms.max())
         weights = jnp.where(norms > 0, jnp.minimum(weights, norms / epsilon() ** 0.5), weights)
-        columns = jnp.where(norms[None] > 0, finite(jacobian / weights[None]), 0)
-        return cls(weights, columns, finite(-residuals / length), length)
+        columns = jnp.where(norms[None] > 0, finite_or_zero(jacobian / weights[None]), 0)
+        return cls(weights=weights, columns=columns, target=finite_or_zero(-residuals / length), length=length)
 
     def _image(self, step: Array) -> Array:
-        return (self.columns * finite(step * self.weights / self.length)[None]).sum(axis=1)
+        return (self.columns * finite_or_zero(step * self.weights / self.length)[None]).sum(axis=1)
 
-    def promise(self, step: Array) -> Array:
+    def predicted_gain(self, step: Array) -> Array:
         """The share of the sum of squares that a step should remove."""
         image = self._image(step)
         return (image * (2 * self.target - image)).sum()
@@ -53,24 +83,31 @@ class Linearisation(Struct):
 
         Variables that would cross a bound are put on it, and the step of the others is solved again.
         """
-        radius = jnp.clip(finite(trust / self.length), epsilon() ** 2, 1 / epsilon())
+        radius = jnp.clip(finite_or_zero(trust / self.length), epsilon() ** 2, 1 / epsilon())
 
-        def solve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            trial, held, futile, _, solves = carry
-            target = self.target - self._image(jnp.where(held, trial - point, 0))
+        def solve(last: BoundedStep) -> BoundedStep:
+            held = last.held
+            target = self.target - self._image(jnp.where(held, last.trial - point, 0))
             scaled = _damped_solution(jnp.where(held[None], 0, self.columns), target, radius)
-            step = jnp.where(held, 0, finite(scaled * (self.length / self.weights)))
-            short = (jnp.abs(step) <= epsilon() * jnp.abs(point)).all() | ~(self.promise(step) > 0.1 * epsilon())
+            step = jnp.where(held, 0, finite_or_zero(scaled * (self.length / self.weights)))
+            too_short = (jnp.abs(step) <= epsilon() * jnp.abs(point)).all()
+            futile = too_short | ~(self.predicted_gain(step) > _NEGLIGIBLE * epsilon())
             crossing = (point + step < domain.lower) | (point + step > domain.upper)
-            trial = jnp.where(held, trial, domain.clip(point + step))
-            again = crossing.any() & (solves + 1 < _MOST_SOLVES)
-            return trial, held | crossing, jnp.where(solves == 0, short, futile), again, solves + 1
+            return BoundedStep(
+                trial=jnp.where(held, last.trial, domain.clip(point + step)),
+                held=held | crossing,
+                futile=jnp.where(last.num_solves == 0, futile, last.futile),
+                unfinished=crossing.any() & (last.num_solves + 1 < _MAX_SOLVES),
+                num_solves=last.num_solves + 1,
+            )
 
-        held = pinned(domain, point, -(self.columns * self.target[:, None]).sum(axis=0))
-        held |= (self.columns == 0).all(axis=0)
-        start: tuple[Array, ...] = (point, held, jnp.bool(False), jnp.bool(True), jnp.int32(0))
-        trial, _, futile, _, _ = lax.while_loop(lambda carry: carry[3], solve, start)
-        return trial, futile
+        gradient = -(self.columns * self.target[:, None]).sum(axis=0)
+        held = pinned(domain, point, gradient) | (self.columns == 0).all(axis=0)
+        start = BoundedStep(
+            trial=point, held=held, futile=jnp.bool(False), unfinished=jnp.bool(True), num_solves=jnp.int32(0)
+        )
+        solved = lax.while_loop(lambda last: last.unfinished, solve, start)
+        return solved.trial, solved.futile
 
 
 def _norm(numbers: Array) -> Array:
@@ -84,18 +121,18 @@ def _damped_solution(matrix: Array, target: Array, radius: Array) -> Array:
     left, singular, axes = jnp.linalg.svd(matrix, full_matrices=False)
     norms = _norm(matrix)
     kept = singular > epsilon() * jnp.where(norms > 0, norms, 1).min()
-    pull = jnp.where(kept, singular * (left * target[:, None]).sum(axis=0), 0)
+    numerators = jnp.where(kept, singular * (left * target[:, None]).sum(axis=0), 0)
     squares = jnp.where(kept, singular**2, 1)
 
     def refine(_: int, damping: Array) -> Array:
         # Newton's method on 1 / |z|, which is nearly linear in the damping and converges from below.
-        solution = pull / (squares + damping)
+        solution = numerators / (squares + damping)
         norm = _norm(solution)
         rate = ((solution / norm) ** 2 / (squares + damping)).sum()
-        return damping + finite(jnp.maximum(norm / radius - 1, 0) / rate)
+        return damping + finite_or_zero(jnp.maximum(norm / radius - 1, 0) / rate)
 
     damping = lax.fori_loop(0, _DAMPING_ITERATIONS, refine, jnp.zeros((), float))
-    return (axes * (pull / (squares + damping))[:, None]).sum(axis=0)
+    return (axes * (numerators / (squares + damping))[:, None]).sum(axis=0)
 
 
 class GaussNewtonState(Struct):
@@ -110,7 +147,7 @@ class GaussNewtonState(Struct):
     done: Array
 
 
-class GaussNewton(Meme):
+class GaussNewton(Meme[GaussNewtonState]):
     """Gauss-Newton steps inside a trust region, on Jacobians that it is given."""
 
     def needs(self, task: Task) -> Needs:
@@ -120,35 +157,53 @@ class GaussNewton(Meme):
         return 10
 
     def init(self, task: Task, point: Array, radius: Array) -> GaussNewtonState:
-        zero, columns = jnp.zeros((), float), jnp.zeros((task.residuals, len(point)), float)
-        model = Linearisation(jnp.zeros_like(point), columns, columns[:, 0], zero)
-        return GaussNewtonState(point, unknown(), model, point, zero, radius, jnp.bool(False))
+        zero = jnp.zeros((), float)
+        columns = jnp.zeros((task.residuals, len(point)), float)
+        model = Linearisation(weights=jnp.zeros_like(point), columns=columns, target=columns[:, 0], length=zero)
+        return GaussNewtonState(
+            point=point,
+            value=unknown_value(),
+            model=model,
+            trial=point,
+            trust=zero,
+            radius=radius,
+            done=jnp.bool(False),
+        )
 
     def resume(self, task: Task, state: GaussNewtonState, point: Array, radius: Array) -> GaussNewtonState:
         return self.init(task, point, radius).replace(model=state.model, trust=state.trust)
 
     def propose(self, task: Task, state: GaussNewtonState, key: Array) -> tuple[Array, Array]:
-        return alone(state.trial)
+        return single_proposal(state.trial)
 
     def hear(self, task: Task, state: GaussNewtonState, points: Array, feedback: Feedback) -> GaussNewtonState:
         assert feedback.residuals is not None and feedback.jacobian is not None
-        tried, residuals, old = points[0], feedback.residuals[0], state.model
+        tried = points[0]
+        residuals = feedback.residuals[0]
+        old = state.model
         accepted = (feedback.value[0] < state.value) & jnp.isfinite(residuals).all()
         new = Linearisation.of(residuals, feedback.jacobian[0], old.weights)
         point, value, model = select(accepted, (tried, feedback.value[0], new), (state.point, state.value, old))
 
         step = tried - state.point
-        agreement = jnp.where(accepted, finite((1 - (new.length / old.length) ** 2) / old.promise(step)), 0)
-        taken = _norm(step * old.weights)
-        growth = jnp.where(jnp.abs(agreement - 1) < 0.01, 10, jnp.where(agreement > 0.75, 2, 0))
-        shrunk = jnp.where(accepted, 0.5, 0.25) * jnp.minimum(state.trust, taken)
-        trust = jnp.where(agreement < 0.25, shrunk, jnp.maximum(state.trust, growth * taken))
-        trust = jnp.where(state.value >= worst(), jnp.maximum(state.trust, state.radius * _norm(model.weights)), trust)
+        gain = 1 - (new.length / old.length) ** 2
+        agreement = jnp.where(accepted, finite_or_zero(gain / old.predicted_gain(step)), 0)
+        step_length = _norm(step * old.weights)
+        growth = jnp.where(agreement > _GOOD_AGREEMENT, _AFTER_GOOD, 0)
+        growth = jnp.where(jnp.abs(agreement - 1) < _EXACT_TOLERANCE, _AFTER_EXACT, growth)
+        grown = jnp.maximum(state.trust, growth * step_length)
+        shrunk = jnp.where(accepted, _AFTER_POOR, _AFTER_REJECTED) * jnp.minimum(state.trust, step_length)
+        trust = jnp.where(agreement < _POOR_AGREEMENT, shrunk, grown)
+        # At the start there is no step to judge by, so the search's own radius sets the region.
+        first_trust = jnp.maximum(state.trust, state.radius * _norm(model.weights))
+        trust = jnp.where(state.value >= worst(), first_trust, trust)
         trust = jnp.minimum(trust, worst())
 
         trial, futile = model.trial(task.domain, point, trust)
         done = futile | (value >= worst())
-        return GaussNewtonState(point, value, model, trial, trust, state.radius, done)
+        return GaussNewtonState(
+            point=point, value=value, model=model, trial=trial, trust=trust, radius=state.radius, done=done
+        )
 
 
 class LevenbergMarquardt(Delegating):
@@ -161,6 +216,18 @@ class LevenbergMarquardt(Delegating):
 
     Args:
         batch: With finite differences, the most points of a stencil that are asked for at once.
+
+    Example:
+        >>> import memejax as mj
+        >>> def misfit(x):
+        ...     return mj.Outcome(((x - 1) ** 2).sum(), residuals=x - 1)
+        >>> meme = mj.memes.LevenbergMarquardt()
+        >>> algorithm = mj.Memetic(mj.Hopping(), memes=[meme])
+        >>> problem = mj.Problem(misfit, [(-5, 5)] * 3)
+        >>> meme.applies(problem.task)
+        True
+        >>> meme.applies(mj.Problem(mj.problems.sphere, [(-5, 5)] * 3).task)
+        False
     """
 
     def applies(self, task: Task) -> bool:

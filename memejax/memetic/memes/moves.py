@@ -13,7 +13,7 @@ def epsilon() -> float:
     return float(jnp.finfo(jnp.result_type(float)).eps)
 
 
-def unknown() -> Array:
+def unknown_value() -> Array:
     """The value of a point that has not been heard yet."""
     return jnp.asarray(worst(), float)
 
@@ -23,21 +23,23 @@ def resolution(point: Array) -> Array:
     return epsilon() * jnp.maximum(jnp.abs(point), epsilon())
 
 
-def finite(numbers: Array) -> Array:
+def finite_or_zero(numbers: Array) -> Array:
     """The same, with zero for whatever is not finite."""
     return jnp.where(jnp.isfinite(numbers), numbers, 0)
 
 
-def alone(point: Array) -> tuple[Array, Array]:
+def single_proposal(point: Array) -> tuple[Array, Array]:
     """A proposal of one point."""
     return point[None], jnp.ones(1, bool)
 
 
 def inward(domain: Domain, point: Array, step: Array) -> Array:
     """Signed steps, turned round where they would leave the bounds and there is more room the other way."""
-    above, below = domain.upper - point, point - domain.lower
-    ahead, behind = jnp.where(step > 0, above, below), jnp.where(step > 0, below, above)
-    return jnp.where((jnp.abs(step) > ahead) & (behind > ahead), -step, step)
+    above = domain.upper - point
+    below = point - domain.lower
+    room_ahead = jnp.where(step > 0, above, below)
+    room_behind = jnp.where(step > 0, below, above)
+    return jnp.where((jnp.abs(step) > room_ahead) & (room_behind > room_ahead), -step, step)
 
 
 def pinned(domain: Domain, point: Array, gradient: Array) -> Array:
@@ -53,4 +55,6 @@ def one_hot(index: Array, size: int) -> Array:
 def next_in(mask: Array, index: Array | int) -> Array:
     """The first place after `index` where `mask` holds, going round at the end."""
     places = lax.iota(np.int32, len(mask))
-    return jnp.where(mask, jnp.where(places > index, places, places + len(mask)), 2 * len(mask)).min() % len(mask)
+    # Places up to `index` are counted as if in a second lap, so that they come last.
+    order = jnp.where(places > index, places, places + len(mask))
+    return jnp.where(mask, order, 2 * len(mask)).min() % len(mask)

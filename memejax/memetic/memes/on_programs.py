@@ -1,7 +1,5 @@
 """What the memes for programs share."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,8 +8,8 @@ from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, select, static
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import clearly_beats
-from memejax.memetic.meme import Meme
-from memejax.memetic.memes.moves import unknown
+from memejax.memetic.meme import Meme, MemeState
+from memejax.memetic.memes.moves import unknown_value
 from memejax.programs import Program, Programs
 from memejax.programs.space import program_parts
 
@@ -20,18 +18,20 @@ class Stall(Struct):
     """The last value that was a clear gain, and the evaluations since. A program can always be polished a little."""
 
     record: Array
-    age: Array
+    idle_evals: Array
 
     @classmethod
     def start(cls) -> "Stall":
-        return cls(unknown(), jnp.int32(0))
+        return cls(unknown_value(), jnp.int32(0))
 
-    def after(self, values: Array, least_gain: Any) -> "Stall":
+    def after(self, values: Array, least_gain: float) -> "Stall":
         gained = clearly_beats(Score(values.min()), Score(self.record), least_gain)
-        return select(gained, Stall(values.min(), jnp.int32(0)), Stall(self.record, self.age + len(values)))
+        reset = Stall(values.min(), jnp.int32(0))
+        continued = Stall(self.record, self.idle_evals + len(values))
+        return select(gained, reset, continued)
 
 
-class ProgramMeme(Meme):
+class ProgramMeme[State: MemeState](Meme[State]):
     """Base of memes that work on one program: number `part` of those in the space, in the order of their keys."""
 
     part: int = static(default=0, kw_only=True)
@@ -43,7 +43,8 @@ class ProgramMeme(Meme):
         return self.part < len(program_parts(task.domain))
 
     def space(self, task: Task) -> Programs:
-        return program_parts(task.domain)[self.part][1]
+        _, space = program_parts(task.domain)[self.part]
+        return space
 
     def columns(self, task: Task) -> slice:
         start, space = program_parts(task.domain)[self.part]
@@ -54,5 +55,6 @@ class ProgramMeme(Meme):
 
     def holding(self, task: Task, point: Array, programs: Program) -> Array:
         """A copy of the point for each program, with that in place of its own."""
-        columns, copies = self.columns(task), jnp.broadcast_to(point, (len(programs), len(point)))
+        columns = self.columns(task)
+        copies = jnp.broadcast_to(point, (len(programs), len(point)))
         return jnp.concatenate([copies[:, : columns.start], programs.values, copies[:, columns.stop :]], axis=1)

@@ -8,7 +8,7 @@ from memejax.memetic.memes.differences import FiniteDifferences
 from memejax.memetic.memes.lbfgs import LBFGS
 
 # A stencil already holds a number for each pair of variables, so a dense model pays for longer than with gradients.
-_MOST_DENSE = 128
+_MAX_DENSE = 128
 # Steps that are too long cost only trials, and those that are too short cost stencils.
 _BOLDNESS = 1e3
 
@@ -20,10 +20,21 @@ class QuasiNewton(Delegating):
 
     Args:
         batch: The most points of a stencil that are asked for at once.
+
+    Example:
+        >>> import memejax as mj
+        >>> meme = mj.memes.QuasiNewton()
+        >>> algorithm = mj.Memetic(mj.Hopping(), memes=[meme])
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3, grad=False)
+        >>> meme.applies(problem.task)
+        True
+        >>> meme.width(problem.task)  # A whole stencil at once.
+        3
     """
 
     def applies(self, task: Task) -> bool:
         return task.domain.has_smooth
 
     def delegate(self, task: Task) -> Meme:
-        return FiniteDifferences(BFGS(_BOLDNESS) if task.domain.size <= _MOST_DENSE else LBFGS(), self.batch)
+        inner: Meme = BFGS(_BOLDNESS) if task.domain.size <= _MAX_DENSE else LBFGS()
+        return FiniteDifferences(inner, self.batch)

@@ -11,14 +11,14 @@ from memejax.core.outcome import Score, worst
 from memejax.core.pytree import Struct, select, static, take
 from memejax.core.task import Task
 from memejax.memetic.meme import Feedback
-from memejax.memetic.memes.moves import unknown
+from memejax.memetic.memes.moves import unknown_value
 from memejax.memetic.memes.on_programs import ProgramMeme
 from memejax.programs import Program
 from memejax.programs.trees import Anatomy, argument_of, folded, hoisted
 
 
 class SimplifyState(Struct):
-    """`tried` counts the cuts that have failed on this program."""
+    """`tried` counts the cuts that have failed on this program. It is -1 until the start has been evaluated."""
 
     point: Array
     value: Array
@@ -26,7 +26,7 @@ class SimplifyState(Struct):
     done: Array
 
 
-class Simplify(ProgramMeme):
+class Simplify(ProgramMeme[SimplifyState]):
     """Replaces a function by one of its arguments, or by its value at a random input, wherever that is no worse.
 
     That folds constants and removes `x * 1`, `x - x`, dead branches and whatever else the objective cannot see, with
@@ -34,6 +34,15 @@ class Simplify(ProgramMeme):
 
     Args:
         batch: How many cuts are tried at once.
+        part: Which of the space's programs it works on, in the order of their keys.
+
+    Example:
+        >>> import memejax as mj
+        >>> meme = mj.memes.Simplify(batch=8)
+        >>> algorithm = mj.Memetic(mj.GA(), memes=[meme])
+        >>> problem = mj.Problem(lambda program: program.size, mj.Programs(2))
+        >>> meme.applies(problem.task), meme.width(problem.task)
+        (True, 8)
     """
 
     batch: int = static(default=16)
@@ -49,17 +58,20 @@ class Simplify(ProgramMeme):
         return 4 * self.space(task).max_nodes
 
     def init(self, task: Task, point: Array, radius: Array) -> SimplifyState:
-        return SimplifyState(point, unknown(), jnp.int32(-1), jnp.bool(False))
+        return SimplifyState(point=point, value=unknown_value(), tried=jnp.int32(-1), done=jnp.bool(False))
 
-    def _cuts(self, task: Task, point: Array) -> Array:
+    def _num_cuts(self, task: Task, point: Array) -> Array:
         """How many cuts each node has: one for each argument, and one more where constants are allowed."""
         space = self.space(task)
         arity = space.arity(self.program(task, point).symbols)
         return arity + ((arity > 0) & (space.constants is not None))
 
     def propose(self, task: Task, state: SimplifyState, key: Array) -> tuple[Array, Array]:
-        space, program, cuts = self.space(task), self.program(task, state.point), self._cuts(task, state.point)
-        anatomy, ends = Anatomy.of(program), jnp.cumsum(cuts, dtype=jnp.int32)
+        space = self.space(task)
+        program = self.program(task, state.point)
+        cuts = self._num_cuts(task, state.point)
+        anatomy = Anatomy.of(program)
+        ends = jnp.cumsum(cuts, dtype=jnp.int32)
         probe = 0.5 + random.uniform(key, (len(space.variables),))
 
         def cut(number: Array) -> Program:
@@ -80,8 +92,11 @@ class Simplify(ProgramMeme):
     def hear(self, task: Task, state: SimplifyState, points: Array, feedback: Feedback) -> SimplifyState:
         held = jnp.where(state.tried < 0, feedback.value[0], state.value)
         sizes = self.program(task, points).size
+        # The best value wins, as a violation would, and the size breaks ties.
         best = Score(sizes.astype(float), feedback.value).argbest()
-        shrunk = (take(feedback.value, best) <= held) & (take(sizes, best) < self.program(task, state.point).size)
+        no_worse = take(feedback.value, best) <= held
+        shrunk = no_worse & (take(sizes, best) < self.program(task, state.point).size)
         point, value = select(shrunk, take((points, feedback.value), best), (state.point, held))
         tried = jnp.where(shrunk, 0, state.tried + self.batch)
-        return SimplifyState(point, value, tried, (tried >= self._cuts(task, point).sum()) | (value >= worst()))
+        done = (tried >= self._num_cuts(task, point).sum()) | (value >= worst())
+        return SimplifyState(point=point, value=value, tried=tried, done=done)

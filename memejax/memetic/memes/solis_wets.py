@@ -1,7 +1,5 @@
 """The random local search of Solis and Wets."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,10 +9,18 @@ from memejax.core.outcome import worst
 from memejax.core.pytree import Struct, select
 from memejax.core.task import Task
 from memejax.memetic.meme import Feedback, Meme
-from memejax.memetic.memes.moves import alone, resolution, unknown
+from memejax.memetic.memes.moves import resolution, single_proposal, unknown_value
 from memejax.spaces.domain import Domain
 
-_MOST_MISSES = 100
+# The search ends after this many trials without a gain, or when its spread is this share of the shortest useful move.
+_MAX_MISSES = 100
+_MIN_SPREAD = 0.1
+# The published updates of the bias.
+_BIAS_WEIGHT = 0.2
+_STEP_WEIGHT = 0.4
+_BIAS_DECAY = 0.5
+# How many of the variables that are on a bound may leave it in one step, on average.
+_RELEASED_PER_STEP = 0.5
 
 
 class SolisWetsState(Struct):
@@ -35,7 +41,7 @@ class SolisWetsState(Struct):
     done: Array
 
 
-class SolisWets(Meme):
+class SolisWets(Meme[SolisWetsState]):
     """Gaussian steps that drift towards past gains (Solis and Wets 1981). Its cost is linear in the dimension.
 
     It tries a step and, if that fails, its opposite. A gain by the step s makes the mean `0.2 * bias + 0.4 * s`, one
@@ -44,10 +50,20 @@ class SolisWets(Meme):
     Args:
         growth: The factor on the deviation after a gain.
         decay: The factor after a step and its opposite have both failed.
+
+    Example:
+        >>> import memejax as mj
+        >>> meme = mj.memes.SolisWets(growth=2.0)
+        >>> algorithm = mj.Memetic(mj.Hopping(), memes=[meme])
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3, grad=False)
+        >>> meme.applies(problem.task)
+        True
+        >>> meme.applies(mj.Problem(lambda bits: bits.sum(), mj.Bits(8)).task)
+        False
     """
 
-    growth: Any = 1.4
-    decay: Any = 0.7
+    growth: float = 1.4
+    decay: float = 0.7
 
     def __post_init__(self) -> None:
         require_range("growth", self.growth, 1, 10)
@@ -60,36 +76,56 @@ class SolisWets(Meme):
         return 4 * task.domain.size + 30
 
     def init(self, task: Task, point: Array, radius: Array) -> SolisWetsState:
-        zeros, no = jnp.zeros_like(point), jnp.bool(False)
-        return SolisWetsState(point, unknown(), zeros, radius, zeros, no, jnp.int32(0), no)
+        zeros = jnp.zeros_like(point)
+        false = jnp.bool(False)
+        return SolisWetsState(
+            point=point,
+            value=unknown_value(),
+            bias=zeros,
+            spread=radius,
+            step=zeros,
+            mirroring=false,
+            misses=jnp.int32(0),
+            done=false,
+        )
 
     def resume(self, task: Task, state: SolisWetsState, point: Array, radius: Array) -> SolisWetsState:
         return self.init(task, point, state.spread).replace(bias=state.bias)
 
     def propose(self, task: Task, state: SolisWetsState, key: Array) -> tuple[Array, Array]:
-        domain, point = task.domain, state.point
+        domain = task.domain
+        point = state.point
         step_key, release_key = random.split(key)
         step = state.bias + state.spread * random.normal(step_key, point.shape)
         # Variables on a bound mostly stay there. Otherwise nearly every step would lose by moving one of them.
-        bound = _on_bounds(domain, point)
-        step = jnp.where(bound & (random.uniform(release_key, point.shape) * bound.sum() > 0.5), 0, step)
+        on_bound = _on_bounds(domain, point)
+        stays = random.uniform(release_key, point.shape) * on_bound.sum() > _RELEASED_PER_STEP
+        step = jnp.where(on_bound & stays, 0, step)
         moved = domain.clip(point + jnp.where(state.mirroring, -state.step, step))
-        return alone(jnp.where(domain.smooth & (state.value < worst()), moved, point))
+        return single_proposal(jnp.where(domain.smooth & (state.value < worst()), moved, point))
 
     def hear(self, task: Task, state: SolisWetsState, points: Array, feedback: Feedback) -> SolisWetsState:
-        heard, step = feedback.value[0], points[0] - state.point
-        gained, moved = heard < state.value, (step != 0).any()
+        heard = feedback.value[0]
+        step = points[0] - state.point
+        gained = heard < state.value
+        moved = (step != 0).any()
         point, value = select(gained, (points[0], heard), (state.point, state.value))
         failed = ~gained & state.mirroring
-        bias = jnp.where(gained & moved, jnp.where(state.mirroring, 1, 0.2) * state.bias + 0.4 * step, state.bias)
+        bias_after_gain = jnp.where(state.mirroring, 1, _BIAS_WEIGHT) * state.bias + _STEP_WEIGHT * step
+        bias = jnp.where(gained & moved, bias_after_gain, state.bias)
+        bias = jnp.where(failed, _BIAS_DECAY * bias, bias)
         # A failure to leave a bound says nothing about the spread.
-        overshot = failed & ~(_on_bounds(task.domain, state.point) & ((step != 0) | (state.step != 0))).any()
-        spread = state.spread * jnp.where(gained & moved, self.growth, jnp.where(overshot, self.decay, 1))
+        left_bound = _on_bounds(task.domain, state.point) & ((step != 0) | (state.step != 0))
+        overshot = failed & ~left_bound.any()
+        factor = jnp.where(gained & moved, self.growth, jnp.where(overshot, self.decay, 1))
+        spread = state.spread * factor
         spread = jnp.minimum(spread, jnp.maximum(1, jnp.abs(point).max()))
         misses = jnp.where(gained, 0, state.misses + 1)
-        done = (misses >= _MOST_MISSES) | (spread <= 0.1 * resolution(point)).all() | (value >= worst())
+        done = (misses >= _MAX_MISSES) | (spread <= _MIN_SPREAD * resolution(point)).all() | (value >= worst())
         mirroring = ~gained & ~state.mirroring & moved
-        return SolisWetsState(point, value, jnp.where(failed, 0.5 * bias, bias), spread, step, mirroring, misses, done)
+        return SolisWetsState(
+            point=point, value=value, bias=bias, spread=spread, step=step, mirroring=mirroring, misses=misses, done=done
+        )
 
 
 def _on_bounds(domain: Domain, point: Array) -> Array:

@@ -1,7 +1,5 @@
 """The variation operator and the meme that promise most together."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -13,8 +11,8 @@ from memejax.core.pytree import select, static
 from memejax.core.task import Task
 from memejax.memetic.lanes import merit
 from memejax.memetic.selector import Candidates, Pick
-from memejax.memetic.selectors.learner import Memory, highest
-from memejax.memetic.selectors.records import RecordKeeper
+from memejax.memetic.selectors.learner import Memory, random_argmax
+from memejax.memetic.selectors.records import RecordKeeper, Records
 from memejax.memetic.variation import OPERATORS
 
 
@@ -33,10 +31,16 @@ class Evolvability(RecordKeeper):
         cutoff: A record counts if its log density is at most this much, for each variable, below the operator's peak.
         always_vary: A new individual with no positive pair gets a random one, as in `Evolvability.literal()`.
         capacity: How many records are kept. The oldest make way.
+
+    Example:
+        >>> import memejax as mj
+        >>> selector = mj.selectors.Evolvability(operators=["gaussian", "crossover"])
+        >>> mj.Memetic(mj.DE(), selector=selector).selector
+        Evolvability(operators=('gaussian', 'crossover'))
     """
 
     operators: tuple[str, ...] = static(default=tuple(OPERATORS))
-    cutoff: Any = 3.0
+    cutoff: float = 3.0
     always_vary: bool = static(default=False)
 
     def __post_init__(self) -> None:
@@ -48,49 +52,56 @@ class Evolvability(RecordKeeper):
         require_range("cutoff", self.cutoff, 0, 1e30)
 
     @classmethod
-    def _published(cls) -> dict[str, Any]:
+    def _published(cls) -> dict[str, object]:
         return super()._published() | {"always_vary": True, "warmup": 0}
 
-    def choose(self, task: Task, memes: int, memory: Memory, candidates: Candidates, key: Array) -> Pick:
+    def choose(self, task: Task, memes: int, memory: Memory[Records], candidates: Candidates, key: Array) -> Pick:
         pair_key, tie_key, pick_key, vary_key = random.split(key, 4)
-        turns, parents = memory.own.turns, candidates.parents
+        turns = memory.own.turns
+        parents = candidates.parents
         weights = self._record_weights(task, memes, memory, candidates)
         cost = jnp.maximum((weights * turns.cost[None, None, None]).sum(axis=3), 1)
 
         def per_evaluation(gains: Array) -> Array:
             return (weights * gains[:, None, None]).sum(axis=3) / cost
 
+        # The published rule: the gain that each pair of an operator and a meme promises for each evaluation.
         gains = merit(parents.score, parents.score)[:, None] - turns.after[None]
         promise = per_evaluation(jnp.clip(gains, -worst() / 2, worst() / 2)).reshape(len(gains), -1)
         # Where no pair is positive they all tie, which makes the choice a random one.
         promise = jnp.where(parents.score.failed[:, None], 0, jnp.maximum(promise, 0))
-        operator, partner = jnp.divmod(highest(pair_key, promise), memes)
+        operator, paired_meme = jnp.divmod(random_argmax(pair_key, promise), memes)
         paired = candidates.fresh & ((promise.max(axis=1) > 0) | self.always_vary)
 
+        # Without such a pair, the memes are judged by the rewards of the same records.
         earned = per_evaluation(self._rewards(memory, turns)[None]).max(axis=1)
-        worth = self._usable(self._worth_here(memory, earned, (weights > 0).any(axis=(1, 3))), candidates)
-        pick = self._pick(memory, candidates, worth, jnp.where(paired, partner, highest(tie_key, worth)), pick_key)
+        has_records = (weights > 0).any(axis=(1, 3))
+        worth = self._discount_converged(self._worth_here(memory, earned, has_records), candidates)
+        favourite = jnp.where(paired, paired_meme, random_argmax(tie_key, worth))
+        pick = self._pick(memory, candidates, worth, favourite, pick_key)
         varied = paired | candidates.has_converged(pick.chain[:, 0])
-        return pick.replace(points=select(varied, self._vary(task, candidates, operator, vary_key), parents.points))
+        variations = self._vary(task, candidates, operator, vary_key)
+        return pick.replace(points=select(varied, variations, parents.points))
 
-    def _record_weights(self, task: Task, memes: int, memory: Memory, candidates: Candidates) -> Array:
+    def _record_weights(self, task: Task, memes: int, memory: Memory[Records], candidates: Candidates) -> Array:
         """An array [lanes, operators, memes, records]. A meme's weights sum to 1, or to 0 if no record counts."""
-        records, population = memory.own, candidates.population.points
+        records = memory.own
+        population = candidates.population.points
 
         def log_densities(start: Array, parent: Array, radius: Array) -> Array:
-            where = (task.domain, start, parent, radius, population)
-            return jnp.stack([OPERATORS[name].log_density(*where) for name in self.operators])
+            arguments = (task.domain, start, parent, radius, population)
+            return jnp.stack([OPERATORS[name].log_density(*arguments) for name in self.operators])
 
         of_records = jax.vmap(log_densities, (0, None, None), 1)
         logs = jax.vmap(of_records, (None, 0, 0))(records.points, candidates.parents.points, candidates.radius)
-        counts = (logs >= -self.cutoff * task.domain.size) & (records.weight > 0)[None, None]
-        counts = counts[:, :, None] & records.of_each(memes)[None, None]
+        is_near = (logs >= -self.cutoff * task.domain.size) & (records.weight > 0)[None, None]
+        counted = is_near[:, :, None] & records.of_each(memes)[None, None]
         logs = (logs + jnp.log(records.weight)[None, None])[:, :, None]
-        return jax.nn.softmax(jnp.where(counts, logs, -worst())) * counts
+        return jax.nn.softmax(jnp.where(counted, logs, -worst())) * counted
 
     def _vary(self, task: Task, candidates: Candidates, operator: Array, key: Array) -> Array:
         def vary(key: Array, index: Array, parent: Array, radius: Array) -> Array:
-            where = (key, task.domain, parent, radius, candidates.population.points)
-            return jnp.stack([OPERATORS[name].vary(*where) for name in self.operators])[index]
+            arguments = (key, task.domain, parent, radius, candidates.population.points)
+            return jnp.stack([OPERATORS[name].vary(*arguments) for name in self.operators])[index]
 
         return jax.vmap(vary)(random.split(key, len(operator)), operator, candidates.parents.points, candidates.radius)

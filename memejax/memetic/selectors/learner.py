@@ -1,6 +1,6 @@
 """What the learning selectors share: their settings, what they hear, and how they explore."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,29 +11,33 @@ from memejax.core.checks import require_range
 from memejax.core.pytree import Struct, learned, static
 from memejax.core.task import Task
 from memejax.memetic.selector import NO_MEME, Candidates, ChainResults, Pick, Selector
-from memejax.memetic.selectors.rewards import Horizon, Tally, Turns
+from memejax.memetic.selectors.rewards import OptimumEstimate, RewardHistory, Turns
 
 # Trials lengthen by this share of their first length with each turn, since some memes are slow to start.
 _TRIAL_GROWTH = 0.03
+# The count of turns stops here, so that it never overflows.
+_MAX_TURNS = 2**30
 
 
-class Memory(Struct):
+class Memory[Own](Struct):
     """What a learner knows.
 
     Attributes:
-        heard: How many turns there have been.
-        waited: For each meme, the evaluations since its last turn.
+        history: Each meme's rewards.
+        estimate: The guess at the least value, which scale-free rewards are measured against.
+        num_turns: How many turns there have been.
+        waited_evals: For each meme, the evaluations since its last turn.
         own: What only this kind of selector keeps.
     """
 
-    tally: Tally = learned("rewards")
-    horizon: Horizon = learned("horizon")
-    heard: Array = learned("heard")
-    waited: Array = learned("waited")
-    own: Any = learned("own", default=None)
+    history: RewardHistory = learned("rewards")
+    estimate: OptimumEstimate = learned("horizon")
+    num_turns: Array = learned("heard")
+    waited_evals: Array = learned("waited")
+    own: Own = learned("own", default=None)
 
 
-class Learner(Selector):
+class Learner[Own](Selector[Memory[Own]]):
     """Base of the selectors that learn from rewards. `literal()` gives the published rule, without the extras here.
 
     Args:
@@ -47,88 +51,104 @@ class Learner(Selector):
         trial: The share of `Memetic`'s depth that a meme gets at first, and when it is far behind the best.
         retrial: About the share of all evaluations that is spent on more trials of the memes that have waited longest.
         revisit: The factor on a meme's rewards for an individual on which it has converged.
+
+    Example:
+        >>> import memejax as mj
+        >>> selector = mj.selectors.Roulette.literal(warmup=50)
+        >>> isinstance(selector, mj.selectors.Learner)
+        True
+        >>> selector.scale_free, selector.warmup
+        (False, 50)
     """
 
     scale_free: bool = static(default=True)
-    decay: Any = 0.5
-    floor: Any = 0.0
-    warmup: Any = 0
-    optimism: Any = 0.6
-    trial: Any = 0.3
-    retrial: Any = 0.1
-    revisit: Any = 0.02
+    decay: float = 0.5
+    floor: float = 0.0
+    warmup: int = 0
+    optimism: float = 0.6
+    trial: float = 0.3
+    retrial: float = 0.1
+    revisit: float = 0.02
 
     def __post_init__(self) -> None:
         for name in ("decay", "floor", "retrial", "revisit"):
             require_range(name, getattr(self, name), 0, 1)
-        require_range("warmup", self.warmup, 0, 2**30)
+        require_range("warmup", self.warmup, 0, _MAX_TURNS)
         require_range("optimism", self.optimism, 0, 1e6)
         require_range("trial", self.trial, 1e-6, 1)
 
     @classmethod
-    def literal(cls, **settings: Any) -> Self:
+    def literal(cls, **settings: object) -> Self:
         """The rule as published, on raw rewards and in whole turns, with any `settings` on top."""
-        return cls(**(cls._published() | settings))
+        return cls(**(cls._published() | settings))  # type: ignore[arg-type]
 
     @classmethod
-    def _published(cls) -> dict[str, Any]:
+    def _published(cls) -> dict[str, object]:
         return {"scale_free": False, "decay": 0.0, "warmup": 20, "trial": 1.0, "retrial": 0.0, "revisit": 1.0}
 
-    def init(self, task: Task, memes: int) -> Memory:
-        return Memory(Tally.empty(memes), Horizon.unknown(), jnp.int32(0), jnp.zeros(memes, float))
-
-    def learn(self, task: Task, memes: int, memory: Memory, results: ChainResults) -> Memory:
-        arms = jnp.where(results.valid[:, None], results.chain, NO_MEME).ravel()
-        turns, ran = jax.tree.map(jnp.ravel, Turns.of(results)), arms != NO_MEME
-        tally = memory.tally.add(arms, turns, turns.gain, self.decay)
-        served = (arms[None] == jnp.arange(memes, dtype=jnp.int32)[:, None]).any(axis=1)
-        return memory.replace(
-            tally=tally,
-            horizon=memory.horizon.after(turns, ran, tally),
-            heard=jnp.minimum(memory.heard + ran.sum(dtype=jnp.int32), 2**30),
-            waited=jnp.where(served, 0, memory.waited + jnp.where(ran, turns.cost, 0).sum()),
+    def init(self, task: Task, memes: int) -> Memory[Own]:
+        return Memory(
+            history=RewardHistory.empty(memes),
+            estimate=OptimumEstimate.unknown(),
+            num_turns=jnp.int32(0),
+            waited_evals=jnp.zeros(memes, float),
         )
 
-    def weights(self, task: Task, memes: int, memory: Memory) -> Array:
+    def learn(self, task: Task, memes: int, memory: Memory[Own], results: ChainResults) -> Memory[Own]:
+        arms = jnp.where(results.valid[:, None], results.chain, NO_MEME).ravel()
+        turns = jax.tree.map(jnp.ravel, Turns.of(results))
+        ran = arms != NO_MEME
+        history = memory.history.add(arms, turns, turns.gain, self.decay)
+        served = (arms[None] == jnp.arange(memes, dtype=jnp.int32)[:, None]).any(axis=1)
+        return memory.replace(
+            history=history,
+            estimate=memory.estimate.after(turns, ran, history),
+            num_turns=jnp.minimum(memory.num_turns + ran.sum(dtype=jnp.int32), _MAX_TURNS),
+            waited_evals=jnp.where(served, 0, memory.waited_evals + jnp.where(ran, turns.cost, 0).sum()),
+        )
+
+    def weights(self, task: Task, memes: int, memory: Memory[Own]) -> Array:
         weights = relative(self._worth(memory))
         return weights / weights.sum()
 
-    def _rewards(self, memory: Memory, turns: Turns) -> Array:
-        return memory.horizon.progress(turns) if self.scale_free else turns.gain
+    def _rewards(self, memory: Memory[Own], turns: Turns) -> Array:
+        return memory.estimate.progress(turns) if self.scale_free else turns.gain
 
-    def _worth(self, memory: Memory) -> Array:
+    def _worth(self, memory: Memory[Own]) -> Array:
         """What each meme has earned anywhere: recent scale-free rewards for each evaluation, or all the raw ones."""
-        tally = memory.tally
+        history = memory.history
         if not self.scale_free:
-            return tally.total
-        next_up = tally.untried & (jnp.cumsum(tally.untried, dtype=jnp.int32) == 1)
-        return jnp.where(next_up, self.optimism / tally.longest, tally.rates(memory.horizon, self.decay))
+            return history.total
+        first_untried = history.untried & (jnp.cumsum(history.untried, dtype=jnp.int32) == 1)
+        return jnp.where(first_untried, self.optimism / history.longest, history.rates(memory.estimate, self.decay))
 
-    def _usable(self, worth: Array, candidates: Candidates) -> Array:
+    def _discount_converged(self, worth: Array, candidates: Candidates) -> Array:
         """`worth` for each lane, cut down for the memes that have converged on its individual."""
         worth = jnp.broadcast_to(relative(worth), candidates.converged.shape)
         return jnp.where(candidates.converged, self.revisit, 1) * worth
 
-    def _pick(self, memory: Memory, candidates: Candidates, worth: Array, favourite: Array, key: Array) -> Pick:
+    def _pick(self, memory: Memory[Own], candidates: Candidates, worth: Array, favourite: Array, key: Array) -> Pick:
         """Each lane's `favourite` meme, unless another is due for a trial or a random one for a turn."""
         chance_key, key = random.split(key)
-        lanes, memes = worth.shape
-        waited = jnp.where(candidates.converged, 0, memory.waited[None])
+        num_lanes, num_memes = worth.shape
+        waited = jnp.where(candidates.converged, 0, memory.waited_evals[None])
         # Every lane that is free takes a meme that is due, so it must have waited long enough for them all.
-        due = waited.max(axis=1) * self.retrial > self._trial(memory) * candidates.depth * memes * lanes
+        trial_evals = self._trial_share(memory) * candidates.depth * num_memes * num_lanes
+        due = waited.max(axis=1) * self.retrial > trial_evals
         meme = jnp.where(due, waited.argmax(axis=1).astype(jnp.int32), favourite)
-        at_random = (memory.heard < self.warmup) | (random.uniform(chance_key, (lanes,)) < self.floor)
-        meme = jnp.where(at_random, random.integers(key, (lanes,), memes), meme)
+        at_random = (memory.num_turns < self.warmup) | (random.uniform(chance_key, (num_lanes,)) < self.floor)
+        meme = jnp.where(at_random, random.integers(key, (num_lanes,), num_memes), meme)
         return Pick(meme[:, None], candidates.parents.points, self._effort(memory, worth, meme[:, None]))
 
-    def _trial(self, memory: Memory) -> Array:
-        return jnp.minimum(self.trial * (1 + _TRIAL_GROWTH * memory.heard.astype(float)), 1)
+    def _trial_share(self, memory: Memory[Own]) -> Array:
+        """The share of a whole turn that a trial now gets."""
+        return jnp.minimum(self.trial * (1 + _TRIAL_GROWTH * memory.num_turns.astype(float)), 1)
 
-    def _effort(self, memory: Memory, worth: Array, chain: Array) -> Array:
+    def _effort(self, memory: Memory[Own], worth: Array, chain: Array) -> Array:
         """A whole turn for the best meme, and for the others less in proportion, down to a trial."""
         standing = jnp.take_along_axis(relative(worth), chain, axis=1, mode="clip")
-        newcomer = memory.tally.untried[chain] & (memory.heard > 0)
-        return jnp.maximum(jnp.where(newcomer, 0, standing), self._trial(memory))
+        newcomer = memory.history.untried[chain] & (memory.num_turns > 0)
+        return jnp.maximum(jnp.where(newcomer, 0, standing), self._trial_share(memory))
 
 
 def relative(worth: Array) -> Array:
@@ -137,11 +157,11 @@ def relative(worth: Array) -> Array:
     return jnp.where(top > 0, worth / top, 1)
 
 
-def spin(key: Array, weights: Array) -> Array:
+def draw_by_weight(key: Array, weights: Array) -> Array:
     """An index for each row, drawn in proportion to its weights."""
     return jax.vmap(random.roulette)(random.split(key, len(weights)), weights)
 
 
-def highest(key: Array, values: Array) -> Array:
+def random_argmax(key: Array, values: Array) -> Array:
     """The index of each row's highest value; a random one among equals."""
-    return spin(key, values == values.max(axis=1, keepdims=True))
+    return draw_by_weight(key, values == values.max(axis=1, keepdims=True))

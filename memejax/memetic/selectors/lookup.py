@@ -1,5 +1,6 @@
 """The k-nearest-neighbour lookup: exact, by brute force, in tiles that stay in the cache."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -12,10 +13,13 @@ from memejax.core.outcome import worst
 
 Distance = Callable[[Array, Array], Array]
 
-_TILE = 256
-# The coordinates that are summed in one fused pass, and the distances that are held at once.
+_POINTS_PER_TILE = 256
+# The coordinates that are summed in one fused pass.
 _SLAB = 32
-_MOST_DISTANCES = 2**19
+# The distances that are held at once.
+_MAX_DISTANCES = 2**19
+# Up to this many neighbours, a pass over a float64 vector for each is faster than sorting it.
+_MAX_PASSES = 32
 
 
 @jax.jit(static_argnames=("k", "distance"))
@@ -36,8 +40,17 @@ def nearest(
 
     Returns:
         Distances and int32 indices, each [queries, k], or [k] for one vector.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax.numpy as jnp
+        >>> points = jnp.array([[0.0, 0.0], [6.0, 8.0], [3.0, 4.0]])
+        >>> distances, indices = mj.selectors.nearest(jnp.zeros(2), points, k=2)
+        >>> distances.tolist(), indices.tolist()
+        ([0.0, 5.0], [0, 2])
     """
-    queries, points = jnp.asarray(queries, float), jnp.asarray(points, float)
+    queries = jnp.asarray(queries, float)
+    points = jnp.asarray(points, float)
     if points.ndim != 2 or queries.ndim not in (1, 2) or queries.shape[-1] != points.shape[1] or not points.size:
         raise ValueError(
             f"queries must be [queries, dimensions] and points [points, dimensions], with at least one point; "
@@ -49,29 +62,33 @@ def nearest(
     valid = jnp.ones(len(points), bool) if valid is None else jnp.asarray(valid, bool)
     if valid.shape != (len(points),):
         raise ValueError(f"valid must have one entry for each of the {len(points)} points, not the shape {valid.shape}")
-    tiles, valid = _tiled(points).swapaxes(1, 2), _tiled(valid)
-    beyond, absent = worst() / 2, worst()
+    tiles = _tiled(points).swapaxes(1, 2)
+    valid = _tiled(valid)
+    # Finite marks, which sort last: for a distance that is too large or NaN, and for a point that does not count.
+    beyond = worst() / 2
+    absent = worst()
 
     def search(block: Array) -> tuple[Array, Array]:
-        apart = _squared(block, tiles) if distance is None else _measured(distance, block, tiles)
-        apart = jnp.where(valid[:, None], jnp.where(apart < beyond, apart, beyond), absent)
-        return jax.vmap(_least_of_tiles, (1, None))(apart, k)
+        distances = _squared(block, tiles) if distance is None else _measured(distance, block, tiles)
+        distances = jnp.where(valid[:, None], jnp.where(distances < beyond, distances, beyond), absent)
+        return jax.vmap(_least_of_tiles, (1, None))(distances, k)
+
+    def unblocked(part: Array) -> Array:
+        return part.reshape(-1, k)[: len(flat)].reshape(*queries.shape[:-1], k)
 
     flat = queries.reshape(-1, points.shape[1])
     # A user's distance may hold a whole vector for each pair.
     numbers = valid.size * (1 if distance is None else points.shape[1])
-    blocks = _tiled(flat, max(1, _MOST_DISTANCES // numbers))
-    found, indices = (
-        part.reshape(-1, k)[: len(flat)].reshape(*queries.shape[:-1], k) for part in lax.map(search, blocks)
-    )
+    blocks = _tiled(flat, max(1, _MAX_DISTANCES // numbers))
+    found, indices = jax.tree.map(unblocked, lax.map(search, blocks))
     distances = jnp.where(found < beyond, jnp.sqrt(found) if distance is None else found, jnp.inf)
     return distances, jnp.where(found < absent, indices, -1)
 
 
-def _tiled(array: Array, most: int = _TILE) -> Array:
+def _tiled(array: Array, most: int = _POINTS_PER_TILE) -> Array:
     """The rows in equal groups of at most `most`, the last one padded with zeros."""
-    count = max(1, -(-len(array) // most))
-    width = max(1, -(-len(array) // count))
+    count = max(1, math.ceil(len(array) / most))
+    width = max(1, math.ceil(len(array) / count))
     padding = [(0, count * width - len(array))] + [(0, 0)] * (array.ndim - 1)
     return jnp.pad(array, padding).reshape(count, width, *array.shape[1:])
 
@@ -109,7 +126,7 @@ def _least_of_tiles(values: Array, k: int) -> tuple[Array, Array]:
 
 def _least(values: Array, k: int) -> tuple[Array, Array]:
     """The `k` least of a finite vector, in order, and their indices."""
-    if values.dtype == jnp.float32 or k > 32:
+    if values.dtype == jnp.float32 or k > _MAX_PASSES:
         negated, indices = lax.top_k(-values, k)
         return -negated, indices
 

@@ -1,6 +1,6 @@
 """Chains of memes on a weighted graph."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,8 @@ from memejax.core.checks import is_traced, require_range, require_size
 from memejax.core.pytree import select, static
 from memejax.core.task import Task
 from memejax.memetic.selector import NO_MEME, Candidates, ChainResults, Pick
-from memejax.memetic.selectors.learner import Memory, relative, spin
-from memejax.memetic.selectors.rewards import Tally, Turns
+from memejax.memetic.selectors.learner import Memory, draw_by_weight, relative
+from memejax.memetic.selectors.rewards import RewardHistory, Turns
 from memejax.memetic.selectors.roulette_wheel import Roulette
 
 
@@ -30,11 +30,19 @@ class Memeplex(Roulette):
             links to all, itself included.
         length: The most memes in a chain. It also ends at a meme with no links.
         initial: The first weight of each node and link, where rewards are raw.
+
+    Example:
+        >>> import memejax as mj
+        >>> alternate = [[0, 1], [1, 0]]
+        >>> selector = mj.selectors.Memeplex(graph=alternate, length=3)
+        >>> algorithm = mj.Memetic(mj.DE(), [mj.memes.Coordinate(), mj.memes.NelderMead()], selector)
+        >>> selector.chain_length
+        3
     """
 
-    graph: Any = None
+    graph: Array | np.ndarray | Sequence[Sequence[float]] | None = None
     length: int = static(default=2)
-    initial: Any = 1.0
+    initial: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,58 +55,73 @@ class Memeplex(Roulette):
             self._set(graph=graph != 0)
 
     @classmethod
-    def _published(cls) -> dict[str, Any]:
+    def _published(cls) -> dict[str, object]:
         return super()._published() | {"warmup": 0}
 
     @property
     def chain_length(self) -> int:
         return self.length
 
-    def init(self, task: Task, memes: int) -> Memory:
+    def init(self, task: Task, memes: int) -> Memory[RewardHistory | None]:
         if self.graph is not None and len(self.graph) != memes:
             raise ValueError(f"graph has {len(self.graph)} rows, but {memes} memes of the pool apply to this problem")
-        return super().init(task, memes).replace(own=Tally.empty(memes * memes))
+        return super().init(task, memes).replace(own=RewardHistory.empty(memes * memes))
 
-    def choose(self, task: Task, memes: int, memory: Memory, candidates: Candidates, key: Array) -> Pick:
+    def choose(
+        self, task: Task, memes: int, memory: Memory[RewardHistory | None], candidates: Candidates, key: Array
+    ) -> Pick:
         first_key, *keys = random.split(key, self.length)
         pick = super().choose(task, memes, memory, candidates, first_key)
-        chain, efforts = [pick.chain[:, 0]], [pick.effort]
-        # A chain that starts with a jump leaves the point on which memes have converged.
-        onward = candidates.replace(converged=candidates.converged & ~candidates.has_converged(chain[0])[:, None])
-        links, linked = self._links(memory, memes), jnp.ones((memes, memes), bool) if self.graph is None else self.graph
+        chain = [pick.chain[:, 0]]
+        efforts = [pick.effort]
+        # A chain that starts with a perturbation leaves the point on which memes have converged.
+        perturbed = candidates.has_converged(chain[0])
+        onward = candidates.replace(converged=candidates.converged & ~perturbed[:, None])
+        links = self._links(memory, memes)
+        graph = jnp.ones((memes, memes), bool) if self.graph is None else self.graph
         for key in keys:
-            options = jnp.asarray(linked)[chain[-1]] & (chain[-1] != NO_MEME)[:, None]
-            worth = jnp.where(options, self._usable(links[chain[-1]], onward), 0)
+            current = chain[-1]
+            options = jnp.asarray(graph)[current] & (current != NO_MEME)[:, None]
+            worth = jnp.where(options, self._discount_converged(links[current], onward), 0)
             weights = jnp.where(options, relative(worth) ** self.sharpness, 0)
-            total, count = weights.sum(axis=1, keepdims=True), jnp.maximum(options.sum(axis=1, keepdims=True), 1)
-            floor = jnp.where(memory.heard < self.warmup, 1, self.floor)
-            meme = spin(key, (1 - floor) * weights + floor * options * total / count)
+            total = weights.sum(axis=1, keepdims=True)
+            num_options = jnp.maximum(options.sum(axis=1, keepdims=True), 1)
+            floor = jnp.where(memory.num_turns < self.warmup, 1, self.floor)
+            meme = draw_by_weight(key, (1 - floor) * weights + floor * options * total / num_options)
             chain.append(jnp.where(options.any(axis=1), meme, NO_MEME))
-            efforts.append(self._effort(memory, self._usable(self._worth(memory), onward), meme[:, None]))
+            node_worth = self._discount_converged(self._worth(memory), onward)
+            efforts.append(self._effort(memory, node_worth, meme[:, None]))
         return Pick(jnp.stack(chain, axis=1), pick.points, jnp.hstack(jax.tree.leaves(efforts)))
 
-    def learn(self, task: Task, memes: int, memory: Memory, results: ChainResults) -> Memory:
+    def learn(
+        self, task: Task, memes: int, memory: Memory[RewardHistory | None], results: ChainResults
+    ) -> Memory[RewardHistory | None]:
         memory = super().learn(task, memes, memory, results)
         if self.length == 1:
             return memory
-        chain, turns = results.chain, Turns.of(results)
+        chain = results.chain
+        turns = Turns.of(results)
         ran = results.valid[:, None] & (chain != NO_MEME)
-        turns, length = select(ran, turns, Turns.empty(*chain.shape)), jnp.maximum(ran.sum(axis=1), 1)
+        turns = select(ran, turns, Turns.empty(*chain.shape))
+        length = jnp.maximum(ran.sum(axis=1), 1)
+        # Each link that was walked is credited with the whole chain, as if that were one turn.
         last = jnp.take_along_axis(turns.after, length[:, None] - 1, axis=1)[:, 0]
         whole = Turns(turns.before[:, 0], last, turns.cost.sum(axis=1))
         reward = turns.gain.sum(axis=1) / length
         walked = jnp.where(ran[:, 1:], chain[:, :-1] * memes + chain[:, 1:], NO_MEME).ravel()
         whole, reward = jax.tree.map(lambda leaf: jnp.repeat(leaf, self.length - 1), (whole, reward))
+        assert memory.own is not None
         return memory.replace(own=memory.own.add(walked, whole, reward, self.decay))
 
-    def _worth(self, memory: Memory) -> Array:
+    def _worth(self, memory: Memory[RewardHistory | None]) -> Array:
         return super()._worth(memory) + (0 if self.scale_free else self.initial)
 
-    def _links(self, memory: Memory, memes: int) -> Array:
+    def _links(self, memory: Memory[RewardHistory | None], memes: int) -> Array:
         """The weights [from, to]."""
-        tally = memory.own
+        history = memory.own
+        assert history is not None
         if not self.scale_free:
-            return (self.initial + tally.total).reshape(memes, memes)
+            return (self.initial + history.total).reshape(memes, memes)
         targets = jnp.tile(self._worth(memory), memes)
-        chains = jnp.where(tally.untried, targets, tally.rates(memory.horizon, self.decay))
+        chains = jnp.where(history.untried, targets, history.rates(memory.estimate, self.decay))
         return jnp.sqrt(chains * targets).reshape(memes, memes)

@@ -1,7 +1,5 @@
 """The baseline that learns nothing."""
 
-from typing import Any
-
 from jax import Array
 
 from memejax.core import random
@@ -9,8 +7,15 @@ from memejax.core.task import Task
 from memejax.memetic.selector import Candidates, Pick, Selector
 
 
-class Uniform(Selector):
-    """Every meme is equally likely, whatever it has achieved."""
+class Uniform(Selector[None]):
+    """Every meme is equally likely, whatever it has achieved.
 
-    def choose(self, task: Task, memes: int, memory: Any, candidates: Candidates, key: Array) -> Pick:
-        return Pick(random.integers(key, (len(candidates.fresh), 1), memes), candidates.parents.points)
+    Example:
+        >>> import memejax as mj
+        >>> mj.Memetic(mj.DE(), selector=mj.selectors.Uniform()).selector
+        Uniform()
+    """
+
+    def choose(self, task: Task, memes: int, memory: None, candidates: Candidates, key: Array) -> Pick:
+        num_lanes = len(candidates.fresh)
+        return Pick(random.integers(key, (num_lanes, 1), memes), candidates.parents.points)
