@@ -71,13 +71,18 @@ class Search:
 
     def __post_init__(self):
         self.dtype = jnp.result_type(float)
-        self.start, self.radius = np.asarray(self.start, float), self.dtype.type(self.radius)
+        self.start = np.asarray(self.start, float)
+        self.radius = self.dtype.type(self.radius)
         output = self.fun(self.start)
         domain, _ = build_domain(*lay_out(as_space(self.space)), None)
         residuals = np.size(output) if np.ndim(output) else 0
         self.task = jax.device_put(mj.Task(domain, residuals=residuals, gradients=self.offered, jacobians=self.offered))
         self.point, self.state = begin(self.meme, self.task, self.start, self.radius)
-        self.seen, self.values, self.batches, self.value, self.opening = [], [], [], np.inf, True
+        self.seen = []
+        self.values = []
+        self.batches = []
+        self.value = np.inf
+        self.opening = True
 
     @property
     def done(self):
@@ -96,7 +101,8 @@ class Search:
         if values is not None:
             self.point, _ = begin(self.meme, self.task, np.asarray(values, float), self.radius)
             self.value = np.inf
-        self.state, self.opening = resume(self.meme, self.task, self.state, self.point, self.radius), True
+        self.state = resume(self.meme, self.task, self.state, self.point, self.radius)
+        self.opening = True
         return self
 
     def run(self, evaluations=10_000, target=-np.inf):
@@ -120,11 +126,13 @@ class Search:
         self.batches.append(int(live.sum()))
         self.opening = False
         if feedback.value.min() < self.value:
-            self.point, self.value = points[feedback.value.argmin()], feedback.value.min()
+            self.point = points[feedback.value.argmin()]
+            self.value = feedback.value.min()
         self.state = hear(self.meme, self.task, self.state, points, feedback)
 
     def _evaluate(self, xs, live):
-        needs, parts = self.meme.needs(self.task), {}
+        needs = self.meme.needs(self.task)
+        parts = {}
         outputs = np.array([self.fun(x) for x in xs], float)
         values = (outputs if outputs.ndim == 1 else (outputs**2).sum(axis=1)).astype(self.dtype)
         if needs in ("residuals", "jacobian"):

@@ -45,7 +45,8 @@ def test_ends_where_no_neighbour_is_better(climb, x64):
     for seed in range(5):
         waves = np.random.default_rng(seed).normal(size=(8, 13))
         run = climb(lambda x, waves=waves: np.sin(waves @ x).sum()).run(1000)
-        domain, unordered = run.task.domain, run.meme.name == "BitClimber"
+        domain = run.task.domain
+        unordered = run.meme.name == "BitClimber"
         assert run.done
         for index in np.flatnonzero(OWN[run.meme.name]):
             for change in range(-4, 5) if unordered else (-1, 1):

@@ -25,12 +25,21 @@ def dense_bfgs(pairs, scaling_pair):
 def test_directions_match_the_textbook_update(meme, x64):
     rng = np.random.default_rng(1)
     root = rng.normal(size=(SIZE, SIZE))
-    hessian, curvature, pairs, unit = root @ root.T + np.eye(SIZE), meme.blank(jnp.zeros(SIZE)), [], 1.0
+    hessian = root @ root.T + np.eye(SIZE)
+    curvature = meme.init_curvature(jnp.zeros(SIZE))
+    pairs = []
+    unit = 1.0
     for usable in (True, True, False, True, True, True):
         step, gradient = rng.normal(size=(2, SIZE))
         rescale = rng.uniform(0.5, 2) if usable else 1.0
         unit /= rescale
-        secant = Secant(step, hessian @ step / unit, np.float64(rescale), np.bool_(usable), np.bool_(not pairs))
+        secant = Secant(
+            step=step,
+            change=hessian @ step / unit,
+            rescale=np.float64(rescale),
+            usable=np.bool_(usable),
+            first=np.bool_(not pairs),
+        )
         curvature, direction = jax.jit(type(meme).precondition)(meme, curvature, secant, gradient / unit)
         pairs += [(step, hessian @ step)] if usable else []
         inverse = dense_bfgs(pairs, pairs[0]) if meme.name == "BFGS" else dense_bfgs(pairs[-3:], pairs[-1])

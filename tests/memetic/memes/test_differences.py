@@ -12,7 +12,8 @@ from memejax.memetic.memes.differences import FiniteDifferences
 SIZE = 10
 BOUNDS = [(-5, 5)] * SIZE
 RNG = np.random.default_rng(2)
-ROTATION, CENTRE = np.linalg.qr(RNG.normal(size=(SIZE, SIZE)))[0], RNG.uniform(-2, 2, SIZE)
+ROTATION = np.linalg.qr(RNG.normal(size=(SIZE, SIZE)))[0]
+CENTRE = RNG.uniform(-2, 2, SIZE)
 STARTS = RNG.uniform(0, 3, (3, SIZE))
 
 

@@ -31,7 +31,8 @@ def test_coordinate_crosses_plateaus(search):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_nelder_mead_tries_the_points_that_scipy_does(search, seed, x64):
-    start, seen = np.random.default_rng(seed).uniform(-1, 1, 4), []
+    start = np.random.default_rng(seed).uniform(-1, 1, 4)
+    seen = []
 
     def rugged(x):
         return scipy.optimize.rosen(x) + 5 * np.sin(40 * x).sum()

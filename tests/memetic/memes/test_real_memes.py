@@ -26,7 +26,8 @@ CASES = {
 
 
 def box(low=-5.0, high=5.0):
-    lower, upper = [*np.broadcast_to(low, 4), -3, 2], [*np.broadcast_to(high, 4), 3, 2]
+    lower = [*np.broadcast_to(low, 4), -3, 2]
+    upper = [*np.broadcast_to(high, 4), 3, 2]
     return mj.Box(lower, upper, integer=np.arange(6) == 4)
 
 

@@ -61,7 +61,8 @@ def test_nearest_rejects_bad_sizes(shapes, k, valid):
     ],
 )
 def test_roulette_frequencies(weights, shares):
-    draws, shares = 50_000, np.array(shares) / np.sum(shares)
+    draws = 50_000
+    shares = np.array(shares) / np.sum(shares)
     counts = np.bincount(roulette(jax.random.key(0), jnp.array(weights, float), (draws,)), minlength=len(shares))
     assert (np.abs(counts - draws * shares) <= 4.5 * np.sqrt(draws * shares * (1 - shares))).all()
 

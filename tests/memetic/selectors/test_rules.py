@@ -12,7 +12,9 @@ from memejax.memetic.selectors import NO_MEME, Candidates, ChainResults, Evolvab
 from memejax.memetic.variation import OPERATORS
 
 LEARNERS = [Neighbors, Roulette, Evolvability, Memeplex]
-MEMES, SIZE, DRAWS = 3, 2, 4000
+MEMES = 3
+SIZE = 2
+DRAWS = 4000
 TASK = mj.Problem(mj.problems.sphere, [(0, 1)] * SIZE).task
 KEY = jax.random.key(0)
 
@@ -25,14 +27,24 @@ def made_up(count, length=1, seed=0):
     chain = rng.integers(MEMES, size=(count, length), dtype=np.int32)
     chain[np.arange(length) >= rng.integers(1, length + 1, (count, 1))] = NO_MEME
     values = (10 - np.cumsum(rng.uniform(size=(count, length + 1)), axis=1)).astype(np.float32)
-    points, cost = rng.uniform(size=(count, SIZE)), rng.integers(5, 50, (count, length))
+    points = rng.uniform(size=(count, SIZE))
+    cost = rng.integers(5, 50, (count, length))
     valid = rng.uniform(size=count) < 0.8
-    return ChainResults(valid, valid, chain, np.float32(points), values[:, :-1], values[:, 1:], np.float32(cost))
+    return ChainResults(
+        valid=valid,
+        fresh=valid,
+        chain=chain,
+        points=np.float32(points),
+        before=values[:, :-1],
+        after=values[:, 1:],
+        cost=np.float32(cost),
+    )
 
 
 def one_turn(selector, meme, before, after, cost=100, place=0.5):
     first = np.arange(selector.chain_length)[None] == 0
-    chain, yes = np.where(first, meme, NO_MEME).astype(np.int32), np.ones(1, bool)
+    chain = np.where(first, meme, NO_MEME).astype(np.int32)
+    yes = np.ones(1, bool)
     figures = (np.float32(first * figure) for figure in (before, after, cost))
     return ChainResults(yes, ~yes, chain, np.full((1, SIZE), place, np.float32), *figures)
 
@@ -49,7 +61,14 @@ def candidates(points=None, values=0.0, fresh=False, radius=0.1, converged=(Fals
     each = np.ones(len(points), np.float32)
     population = mj.Population(np.float32([[0.2, 0.2], [0.8, 0.8]]), mj.Score(np.zeros(2, np.float32)))
     parents = mj.Population(points, mj.Score(np.float32(values) * each))
-    return Candidates(parents, fresh & (each > 0), radius * each, population, np.tile(converged, (len(each), 1)), 100.0)
+    return Candidates(
+        parents=parents,
+        fresh=fresh & (each > 0),
+        radius=radius * each,
+        population=population,
+        converged=np.tile(converged, (len(each), 1)),
+        depth=100.0,
+    )
 
 
 def assert_drawn_by(draws, weights):
@@ -59,7 +78,8 @@ def assert_drawn_by(draws, weights):
 
 
 def test_roulette_draws_by_accumulated_reward():
-    selector, batches = Roulette.literal(warmup=0), [made_up(6, seed=seed) for seed in (0, 1)]
+    selector = Roulette.literal(warmup=0)
+    batches = [made_up(6, seed=seed) for seed in (0, 1)]
     totals = sum(np.bincount(b.chain[b.valid, 0], (b.before - b.after)[b.valid, 0], MEMES) for b in batches)
     memory = taught(selector, *batches)
     np.testing.assert_allclose(selector.weights(TASK, MEMES, memory), totals / totals.sum(), rtol=1e-5)
@@ -85,7 +105,8 @@ def test_warmup_decay_and_floor(settings, gains, weights):
 @pytest.mark.parametrize(("distance", "order"), [(None, 2), (lambda a, b: jnp.abs(a - b).max(), np.inf)])
 def test_neighbors_uses_the_best_of_the_nearest_records_that_are_kept(distance, order):
     selector = Neighbors.literal(k=3, capacity=16, warmup=0, distance=distance)
-    batches, queries = [made_up(8, seed=seed) for seed in range(4)], np.random.default_rng(9).uniform(size=(200, SIZE))
+    batches = [made_up(8, seed=seed) for seed in range(4)]
+    queries = np.random.default_rng(9).uniform(size=(200, SIZE))
     every = jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
     kept = jax.tree.map(lambda leaf: leaf[every.valid][-16:], every)
     near = np.linalg.norm(queries[:, None] - kept.points[None], order, axis=2).argsort()[:, :3]
@@ -96,9 +117,12 @@ def test_neighbors_uses_the_best_of_the_nearest_records_that_are_kept(distance, 
 
 
 def test_evolvability_applies_the_best_pair_and_otherwise_a_random_one():
-    selector, records, width = Evolvability.literal(), made_up(40), 0.1
+    selector = Evolvability.literal()
+    records = made_up(40)
+    width = 0.1
     rng = np.random.default_rng(2)
-    points, values = rng.uniform(0.3, 0.7, (DRAWS, SIZE)), np.where(np.arange(DRAWS) < 300, 9.2, 0)
+    points = rng.uniform(0.3, 0.7, (DRAWS, SIZE))
+    values = np.where(np.arange(DRAWS) < 300, 9.2, 0)
     pick = choose(selector, taught(selector, records), candidates(points, values, fresh=True, radius=width))
 
     def value(x, density, meme):
@@ -126,8 +150,10 @@ def test_evolvability_applies_the_best_pair_and_otherwise_a_random_one():
 
 @pytest.mark.parametrize("name", ["gaussian", "cauchy"])
 def test_mutations_of_bits_match_their_density(name):
-    domain, operator = mj.Problem(lambda x: x.sum(), mj.Bits(8)).domain, OPERATORS[name]
-    parent, width = domain.encode(jnp.zeros(8)), jnp.float32(0.4)
+    domain = mj.Problem(lambda x: x.sum(), mj.Bits(8)).domain
+    operator = OPERATORS[name]
+    parent = domain.encode(jnp.zeros(8))
+    width = jnp.float32(0.4)
     children = jax.jit(jax.vmap(lambda key: operator.vary(key, domain, parent, width, None)))(
         jax.random.split(KEY, DRAWS)
     )
@@ -138,17 +164,21 @@ def test_mutations_of_bits_match_their_density(name):
 
 def test_memeplex_walks_its_graph_by_the_learned_weights():
     graph = np.array([[0, 1, 1], [1, 1, 1], [0, 0, 0]])
-    selector, walks = Memeplex.literal(graph=graph, length=3, initial=0.2), made_up(12, length=3)
-    nodes, links = np.full(MEMES, 0.2), np.full((MEMES, MEMES), 0.2)
+    selector = Memeplex.literal(graph=graph, length=3, initial=0.2)
+    walks = made_up(12, length=3)
+    nodes = np.full(MEMES, 0.2)
+    links = np.full((MEMES, MEMES), 0.2)
     for chain, gains in zip(walks.chain[walks.valid], (walks.before - walks.after)[walks.valid], strict=True):
-        chain, gains = chain[chain != NO_MEME], gains[chain != NO_MEME]
+        gains = gains[chain != NO_MEME]
+        chain = chain[chain != NO_MEME]
         np.add.at(nodes, chain, gains)
         np.add.at(links, (chain[:-1], chain[1:]), gains.sum() / len(chain))
     memory = taught(selector, walks)
     np.testing.assert_allclose(0.2 + memory.own.total, links.ravel(), rtol=1e-5)
     chains = np.asarray(choose(selector, memory, candidates()).chain)
     assert_drawn_by(chains[:, 0], nodes)
-    sources, targets = chains[:, :-1].ravel(), chains[:, 1:].ravel()
+    sources = chains[:, :-1].ravel()
+    targets = chains[:, 1:].ravel()
     for meme in (0, 1):
         assert_drawn_by(targets[sources == meme], links[meme] * graph[meme])
     assert (targets[np.isin(sources, (2, NO_MEME))] == NO_MEME).all()
@@ -157,7 +187,8 @@ def test_memeplex_walks_its_graph_by_the_learned_weights():
 @pytest.mark.parametrize("kind", LEARNERS)
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-18, 0), (1e20, -3e22)])
 def test_steady_progress_outweighs_one_early_windfall(kind, scale, offset):
-    selector, values = kind(), offset + scale * np.array([1000, 100, 99.9, 30, 29.9, 9, 8.99, 8.98, 3, 1])
+    selector = kind()
+    values = offset + scale * np.array([1000, 100, 99.9, 30, 29.9, 9, 8.99, 8.98, 3, 1])
     turns = [
         one_turn(selector, meme, *values[at : at + 2], place=0.4 + at / 100)
         for at, meme in enumerate((0, 2, 1, 0, 1, 0, 0, 1, 1))
@@ -177,7 +208,8 @@ def test_an_untried_meme_gets_a_trial_where_the_best_has_converged(kind):
 @pytest.mark.parametrize("kind", LEARNERS)
 @pytest.mark.parametrize("literal", [False, True])
 def test_extreme_values_leave_the_memory_finite(kind, literal):
-    selector, huge = kind.literal() if literal else kind(), worst()
+    selector = kind.literal() if literal else kind()
+    huge = worst()
     spans = [(huge, huge), (huge, -huge), (huge, 0), (1e-37, 0), (0, 0), (-huge, -huge)]
     memory = taught(selector, *(one_turn(selector, at % MEMES, *span, cost=at) for at, span in enumerate(spans * 3)))
     chex.assert_tree_all_finite((memory, selector.weights(TASK, MEMES, memory)))
