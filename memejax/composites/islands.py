@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from memejax.core.checks import require_instance, require_one_of, require_range,
 from memejax.core.mesh import dealt_out
 from memejax.core.outcome import Score
 from memejax.core.plan import Batch, Loop, Plan, Reply, Update, batched, focus_on
+from memejax.core.population import Population
 from memejax.core.pytree import Struct, learned, rows, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
@@ -21,6 +22,8 @@ from memejax.evolvers.de import DE
 
 
 class IslandsState(Struct):
+    """The islands' states, stacked along a first axis, and the generations since the last migration."""
+
     batch: Batch = learned("")
     since_migration: Array = learned("since_migration")
 
@@ -34,6 +37,13 @@ class Islands(Algorithm[IslandsState]):
         interval: The generations between migrations.
         migrants: How many of its best points each island sends. They replace worse ones.
         topology: "ring" sends to the next island, and "random" to one that is drawn anew each time.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.Islands(mj.DE(10), count=4, interval=5)
+        >>> algorithm.summary(problem.task, mj.init(algorithm, problem, 0).search).population.points.shape
+        (40, 3)
     """
 
     searches_any_space = True
@@ -55,11 +65,12 @@ class Islands(Algorithm[IslandsState]):
     def _each[Result](
         self, method: Callable[..., Result], task: Task, state: IslandsState, *arguments: object
     ) -> Result:
+        """`method(task, island, *arguments)` for all islands at once. Each argument has a row for each."""
         return jax.vmap(lambda *rest: method(task, *rest))(state.batch.members, *arguments)
 
-    def _read(self, part: str, task: Task, state: IslandsState) -> Any:
+    def _read[Part](self, part: Callable[[Summary], Part], task: Task, state: IslandsState) -> Part:
         """One part of each island's summary."""
-        return self._each(lambda task, member: getattr(self.algorithm.summary(task, member), part), task, state)
+        return self._each(lambda task, member: part(self.algorithm.summary(task, member)), task, state)
 
     def _by_island[Tree](self, tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: leaf.reshape(self.count, -1, *leaf.shape[1:]), tree)
@@ -72,17 +83,17 @@ class Islands(Algorithm[IslandsState]):
 
     def plan(self, task: Task) -> Plan:
         def migrate(state: IslandsState, key: Array) -> IslandsState:
-            populations = self._read("population", task, state)
+            populations = self._read(lambda island: island.population, task, state)
             leaving = jax.vmap(lambda own: take(own, own.score.order()[: self.migrants]))(populations)
             hops = 1 if self.topology == "ring" else 1 + random.integers(key, (), self.count - 1)
             arriving = jax.tree.map(lambda leaf: jnp.roll(leaf, hops, axis=0), leaving)
             members = self._each(functools.partial(inject, self.algorithm), task, state, arriving)
             return IslandsState(state.batch.replace(members=members), jnp.int32(0))
 
-        def deal(state: IslandsState, key: Array) -> IslandsState:
+        def spread_over_devices(state: IslandsState, key: Array) -> IslandsState:
             return state.replace(batch=state.batch.replace(members=dealt_out(task.mesh, state.batch.members)))
 
-        evolve = (Update(deal), *focus_on("batch", batched(self.algorithm.plan(task))))
+        evolve = (Update(spread_over_devices), *focus_on("batch", batched(self.algorithm.plan(task))))
         if self.count == 1 or self.migrants == 0:
             return evolve
         count_generation = Update(lambda state, key: state.replace(since_migration=state.since_migration + 1))
@@ -115,14 +126,15 @@ class Islands(Algorithm[IslandsState]):
     def summary(self, task: Task, state: IslandsState) -> Summary:
         """Each of the details has an axis over the islands."""
 
-        def each(part: str) -> Any:
-            return self._read(part, task, state)
+        def population() -> Population:
+            stacked = self._read(lambda island: island.population, task, state)
+            return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), stacked)
 
         return Summary(
             task,
-            population=lambda: jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), each("population")),
-            converged=lambda: each("converged").all(),
-            recommendation=lambda: each("recommendation").best(),
-            optimum=lambda: each("optimum").best(),
-            details=lambda: each("details"),
+            population=population,
+            converged=lambda: self._read(lambda island: island.converged, task, state).all(),
+            recommendation=lambda: self._read(lambda island: island.recommendation, task, state).best(),
+            optimum=lambda: self._read(lambda island: island.optimum, task, state).best(),
+            details=lambda: self._read(lambda island: island.details, task, state),
         )

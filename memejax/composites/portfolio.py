@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,23 +20,32 @@ from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import clearly_beats
 
+# A gain of less than this share of the value does not count as progress.
 _CLEAR_GAIN = 1e-12
 _TRAILING_SHARE = 0.25
+# A lead of fewer rounding errors than this is no lead: both members have found the same optimum.
+_ROUNDING_ERRORS = 64
 
 
 class PortfolioState(Struct):
-    """`debt` is each member's evaluations over its share, and the least in debt has the next `turn`.
+    """The members' states, and what the scheduler knows. All but the last two fields have a row for each member.
 
-    `idle` is each one's evaluations since it last clearly beat its record, and `used` all of them.
+    Attributes:
+        records: The best score that the member has found.
+        debt: Its evaluations divided by its share. The member with the least runs next.
+        evals_since_gain: Its evaluations since it last clearly beat its record.
+        evals_used: Its evaluations before this generation.
+        turn: The member that runs in this generation.
+        evals_this_turn: What that one has spent in it.
     """
 
-    members: tuple[Any, ...] = learned("members")
+    members: tuple[object, ...] = learned("members")
     records: Score = learned("records")
     debt: Array = learned("debt")
-    idle: Array = learned("idle")
-    used: Array = learned("used")
+    evals_since_gain: Array = learned("idle")
+    evals_used: Array = learned("used")
     turn: Array
-    spent: Array
+    evals_this_turn: Array
 
 
 class Portfolio(Algorithm[PortfolioState]):
@@ -49,6 +57,14 @@ class Portfolio(Algorithm[PortfolioState]):
         head_start: The evaluations that the first member gets before the others begin; or for each member but the
             last, those that it gets before the next begins.
         patience: A leader that has not gained for this many of its evaluations goes back to its trailing share.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 2)
+        >>> algorithm = mj.Portfolio([mj.DE(10), mj.Hopping()], trailing_shares=[0.25, 0.1], head_start=100)
+        >>> algorithm.summary(problem.task, mj.init(algorithm, problem, 0).search).population.points.shape
+        (11, 2)
+
     """
 
     searches_any_space = True
@@ -56,13 +72,13 @@ class Portfolio(Algorithm[PortfolioState]):
     members: tuple[Algorithm, ...]
     trailing_shares: tuple[float, ...]
     head_starts: tuple[float, ...]
-    patience: Any
+    patience: float
 
     def __init__(
         self,
         members: Sequence[Algorithm],
         trailing_shares: Sequence[float] | None = None,
-        head_start: Any = 0,
+        head_start: float | Sequence[float] = 0,
         patience: float = math.inf,
     ) -> None:
         shares = (_TRAILING_SHARE,) * len(members) if trailing_shares is None else tuple(trailing_shares)
@@ -76,7 +92,8 @@ class Portfolio(Algorithm[PortfolioState]):
         for start in starts:
             require_range("head_start", start)
         require_range("patience", patience, 1)
-        starts = (*starts, *[0] * len(members))[: len(members) - 1]
+        # One for each member but the last, with 0 where none was given.
+        starts = (starts + (0,) * len(members))[: len(members) - 1]
         self._set(members=tuple(members), trailing_shares=shares, head_starts=starts, patience=patience)
 
     def _shown(self) -> dict[str, object]:
@@ -93,51 +110,70 @@ class Portfolio(Algorithm[PortfolioState]):
         return [member.summary(task, own) for member, own in zip(self.members, state.members, strict=True)]
 
     def init(self, task: Task, key: Array, start: Array) -> PortfolioState:
-        count, zero = len(self.members), jnp.int32(0)
-        members = tuple(
-            init_state(member, task, own, start)
-            for member, own in zip(self.members, random.split(key, count), strict=True)
+        count = len(self.members)
+        keys = random.split(key, count)
+        members = [init_state(member, task, own, start) for member, own in zip(self.members, keys, strict=True)]
+        return PortfolioState(
+            members=tuple(members),
+            records=task.unheard(count),
+            debt=jnp.cumsum(jnp.asarray((0, *self.head_starts), float)),
+            evals_since_gain=jnp.zeros(count),
+            evals_used=jnp.zeros(count),
+            turn=jnp.int32(0),
+            evals_this_turn=jnp.int32(0),
         )
-        debt = jnp.cumsum(jnp.asarray((0, *self.head_starts), float))
-        return PortfolioState(members, task.unheard(count), debt, jnp.zeros(count), jnp.zeros(count), zero, zero)
 
     def plan(self, task: Task) -> Plan:
-        def choose(state: PortfolioState, key: Array) -> PortfolioState:
-            ran = jnp.arange(len(self.members)) == state.turn
-            # A lead within rounding is no lead: both have found the same optimum.
-            best = take(state.records, state.records.argbest())
-            level = best.gain_over(state.records) <= 64 * jnp.finfo(state.debt.dtype).eps * jnp.abs(best.value)
-            used = state.used + jnp.where(ran, state.spent, 0)
-            is_fresh = used <= jnp.asarray((*self.head_starts, 0), float)
-            shares = jnp.where(
-                (level & (state.idle < self.patience)) | is_fresh, 1, jnp.asarray(self.trailing_shares, float)
-            )
-            debt = state.debt + jnp.where(ran, state.spent / shares, 0)
-            ended = jnp.stack([each.converged for each in self._summaries(task, state)])
-            waiting = jnp.where(ended & ~ended.all(), jnp.inf, debt)
-            turn = waiting.argmin().astype(jnp.int32)
-            return state.replace(debt=jnp.maximum(debt - waiting.min(), 0), used=used, turn=turn, spent=jnp.int32(0))
+        turns = [self._turn(task, index) for index in range(len(self.members))]
+        return (Update(functools.partial(self._schedule, task)), *turns)
 
-        return (Update(choose), *(self._turn(task, index) for index in range(len(self.members))))
+    def _shares(self, state: PortfolioState, evals_used: Array) -> Array:
+        """1 for a member that leads and still gains, or is within its head start. Otherwise its trailing share."""
+        best = take(state.records, state.records.argbest())
+        rounding = _ROUNDING_ERRORS * jnp.finfo(state.debt.dtype).eps * jnp.abs(best.value)
+        leads = best.gain_over(state.records) <= rounding
+        still_gains = state.evals_since_gain < self.patience
+        in_head_start = evals_used <= jnp.asarray((*self.head_starts, 0), float)
+        return jnp.where((leads & still_gains) | in_head_start, 1, jnp.asarray(self.trailing_shares, float))
+
+    def _schedule(self, task: Task, state: PortfolioState, key: Array) -> PortfolioState:
+        """Charge the last turn to the member that had it, and choose the next."""
+        ran = jnp.arange(len(self.members)) == state.turn
+        evals_used = state.evals_used + jnp.where(ran, state.evals_this_turn, 0)
+        debt = state.debt + jnp.where(ran, state.evals_this_turn / self._shares(state, evals_used), 0)
+        converged = jnp.stack([each.converged for each in self._summaries(task, state)])
+        queue = jnp.where(converged & ~converged.all(), jnp.inf, debt)
+        return state.replace(
+            debt=jnp.maximum(debt - queue.min(), 0),
+            evals_used=evals_used,
+            turn=queue.argmin().astype(jnp.int32),
+            evals_this_turn=jnp.int32(0),
+        )
 
     def _turn(self, task: Task, index: int) -> Loop:
+        """A generation of one member, which runs only if it is that member's turn."""
         member = self.members[index]
 
-        def put(state: PortfolioState, own: Any) -> PortfolioState:
+        def put(state: PortfolioState, own: object) -> PortfolioState:
             return state.replace(members=with_entry(state.members, index, own))
 
-        def overhear(state: PortfolioState, reply: Reply) -> PortfolioState:
+        def record_reply(state: PortfolioState, reply: Reply) -> PortfolioState:
             top = repeat(take(reply.score, reply.score.argbest()), len(self.members))
             own = np.arange(len(self.members)) == index
             improves = own & top.beats(state.records)
             count = reply.cost.sum(dtype=jnp.int32)
-            idle = jnp.where(improves & clearly_beats(top, state.records, _CLEAR_GAIN), 0, state.idle + count * own)
-            return state.replace(records=select(improves, top, state.records), spent=state.spent + count, idle=idle)
+            gained = improves & clearly_beats(top, state.records, _CLEAR_GAIN)
+            return state.replace(
+                records=select(improves, top, state.records),
+                evals_this_turn=state.evals_this_turn + count,
+                evals_since_gain=jnp.where(gained, 0, state.evals_since_gain + count * own),
+            )
 
-        own = focus(member.plan(task), lambda state: state.members[index], put, overhear)
+        own = focus(member.plan(task), lambda state: state.members[index], put, record_reply)
         return Loop(lambda state: state.turn == index, own)
 
-    def _spans(self, task: Task, state: PortfolioState) -> list[tuple[Algorithm, Any, slice]]:
+    def _spans(self, task: Task, state: PortfolioState) -> list[tuple[Algorithm, object, slice]]:
+        """Each member with its state, and its rows in the portfolio's population."""
         sizes = [rows(each.population) for each in self._summaries(task, state)]
         spans = [slice(sum(sizes[:index]), sum(sizes[: index + 1])) for index in range(len(sizes))]
         return list(zip(self.members, state.members, spans, strict=True))
@@ -145,7 +181,7 @@ class Portfolio(Algorithm[PortfolioState]):
     def observe(
         self, task: Task, state: PortfolioState, points: Array, reply: Reply, slots: Array | None = None
     ) -> PortfolioState:
-        def receive(member: Algorithm, own: Any, span: slice) -> Any:
+        def receive(member: Algorithm, own: object, span: slice) -> object:
             if slots is None:
                 return member.observe(task, own, points, reply)
             mine = (slots >= span.start) & (slots < span.stop)
@@ -170,7 +206,7 @@ class Portfolio(Algorithm[PortfolioState]):
                 for name, figures in each.details.items():
                     label = f"{name} {index}" if name in merged else name
                     merged[label] = select(state.turn == index, figures, jax.tree.map(jnp.zeros_like, figures))
-            return merged | {"member": state.turn, "member_evaluations": state.spent}
+            return merged | {"member": state.turn, "member_evaluations": state.evals_this_turn}
 
         return Summary(
             task,

@@ -35,6 +35,14 @@ class Restarts(Wrapper[RestartsState]):
         strategy: "ipop" doubles the population each time (Auger and Hansen 2005). "bipop" spends as much again on
             runs with smaller populations and first steps (Hansen 2009). "same" keeps the size.
         max_doublings: How often the population may double.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 2)
+        >>> algorithm = mj.Restarts(mj.DE(10))
+        >>> state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 500)
+        >>> bool(history.details["restarts"][-1] > 0)
+        True
     """
 
     algorithm: Algorithm = None  # type: ignore[assignment]
@@ -52,16 +60,15 @@ class Restarts(Wrapper[RestartsState]):
         return self.algorithm
 
     def init(self, task: Task, key: Array, start: Array) -> RestartsState:
-        return RestartsState(
-            init_state(self.algorithm, task, key, start), jnp.int32(0), Population(start, task.unheard())
-        )
+        inner = init_state(self.algorithm, task, key, start)
+        return RestartsState(inner=inner, restarts=jnp.int32(0), earlier=Population(start, task.unheard()))
 
     def plan(self, task: Task) -> Plan:
         def restart(state: RestartsState, key: Array) -> RestartsState:
             earlier = self.summary(task, state).recommendation if task.noisy else state.earlier
             return RestartsState(init_at_random(self.algorithm, task, key), state.restarts + 1, earlier)
 
-        # At the start of the next generation, so that a converged run can still be looked at.
+        # The restart comes at the start of the next generation, so that a converged run can still be looked at.
         when_converged = Loop(lambda state: self.algorithm.summary(task, state.inner).converged, (Update(restart),))
         return (when_converged, *focus_on("inner", self.algorithm.plan(task)))
 
@@ -80,19 +87,21 @@ class Restarts(Wrapper[RestartsState]):
 
     def stages(self, task: Task, rng: np.random.Generator) -> Generator[Algorithm, int, None]:
         """The algorithm for each run of `minimize`, which sends back the evaluations that the run took."""
-        doublings = large_spent = small_spent = 0
-        most = 0 if self.strategy == "same" else self.max_doublings
+        doublings = 0
+        large_evals = 0
+        small_evals = 0
+        max_doublings = 0 if self.strategy == "same" else self.max_doublings
         yield self.algorithm
         while True:
-            if self.strategy == "bipop" and small_spent < large_spent:
+            if self.strategy == "bipop" and small_evals < large_evals:
                 # Sizes stay powers of two, so that few are compiled.
                 small = enlarged(self.algorithm, task, 2 ** int(doublings * rng.uniform() ** 2))
                 if isinstance(small, CMAES):
                     small = small.replace(sigma=small.sigma * 10 ** (-2 * float(rng.uniform())))
-                small_spent += yield small
+                small_evals += yield small
             else:
-                doublings = min(doublings + 1, most)
-                large_spent += yield enlarged(self.algorithm, task, 2**doublings)
+                doublings = min(doublings + 1, max_doublings)
+                large_evals += yield enlarged(self.algorithm, task, 2**doublings)
 
 
 def enlarged(algorithm: Algorithm, task: Task, factor: int) -> Algorithm:

@@ -7,22 +7,32 @@ from jax import Array, lax
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_size
-from memejax.core.outcome import worst
+from memejax.core.outcome import Score, worst
 from memejax.core.plan import Reply, Request
 from memejax.core.population import Population
 from memejax.core.pytree import Struct, learned, repeat, select, static, take
 from memejax.core.summary import Summary
 from memejax.core.task import Task
+from memejax.spaces.domain import Domain
 
-_WIDTH, _VERTICES, _LEAST_GAIN = 8, 2, 1e-4
+_BATCH_SIZE = 8
+# This many points of a batch are vertices of parabolas. The others halve intervals.
+_NUM_VERTICES = 2
+# The gain that is looked for, as a share of the median height in the first sweep.
+_LEAST_GAIN = 1e-4
+# Sums that differ by fewer rounding errors than this count as equal.
+_ROUNDING_ERRORS = 64
+_MAX_VISITS = 2**30
 
 
 class AxisState(Struct):
-    """For each variable, the `places` tried and their `heights` above the best point, in the order of arrival.
+    """The best point, and what is known along each axis through it.
 
     Attributes:
+        places: The coordinates that were tried, [variables, trials], in the order of arrival.
+        heights: By how much the value at each of them is above the best point's.
         visits: How many batches have been asked for since the test, or -1 before it.
-        additive: The objective has passed the test.
+        additive: Whether the objective has passed the test.
     """
 
     population: Population = learned("population")
@@ -40,6 +50,14 @@ class AxisSearch(Algorithm[AxisState]):
 
     Args:
         sweeps: How often each variable is visited before it has converged.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.rastrigin, [(-5, 5)] * 3)
+        >>> algorithm = mj.AxisSearch(sweeps=8)
+        >>> state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 25)
+        >>> bool(algorithm.summary(problem.task, state.search).converged)  # after the test and 3 * 8 visits
+        True
     """
 
     sweeps: int = static(default=32)
@@ -48,57 +66,59 @@ class AxisSearch(Algorithm[AxisState]):
         require_size("sweeps", self.sweeps)
 
     def init(self, task: Task, key: Array, start: Array) -> AxisState:
-        places = jnp.repeat(start[:, None], _WIDTH * self.sweeps + 1, axis=1)
+        places = jnp.repeat(start[:, None], _BATCH_SIZE * self.sweeps + 1, axis=1)
         return AxisState(
-            Population(start[None], task.unheard(1)), places, jnp.zeros_like(places), jnp.int32(-1), jnp.bool(False)
+            population=Population(start[None], task.unheard(1)),
+            places=places,
+            heights=jnp.zeros_like(places),
+            visits=jnp.int32(-1),
+            additive=jnp.bool(False),
         )
 
     def _visit(self, task: Task, state: AxisState) -> tuple[Array, Array]:
-        """The sweep, and the variable."""
-        sweep, turn = jnp.divmod(jnp.maximum(state.visits, 0), jnp.maximum(task.domain.free.sum(dtype=jnp.int32), 1))
+        """The number of the sweep, and the variable that is due. Fixed variables are skipped."""
+        num_free = jnp.maximum(task.domain.free.sum(dtype=jnp.int32), 1)
+        sweep, turn = jnp.divmod(jnp.maximum(state.visits, 0), num_free)
         return sweep, (jnp.cumsum(task.domain.free) > turn).argmax()
 
     def ask(self, task: Task, state: AxisState, key: Array) -> Request:
-        domain, point, (sweep, variable) = task.domain, state.population.points[0], self._visit(task, state)
+        domain = task.domain
+        point = state.population.points[0]
+        sweep, variable = self._visit(task, state)
         low, high, places, heights = take((domain.home_lower, domain.home_upper, state.places, state.heights), variable)
-        spread = low + (high - low) * jnp.linspace(0, 1, _WIDTH)
-        along = jnp.where(sweep == 0, spread, _next_places(places, heights))
+        evenly_spaced = low + (high - low) * jnp.linspace(0, 1, _BATCH_SIZE)
+        along = jnp.where(sweep == 0, evenly_spaced, _next_places(places, heights))
         line = jnp.where(jnp.arange(domain.size)[None] == variable, along[:, None], point[None])
-        # Exchanging some variables between two points leaves the sum of an additive objective's values as it was.
-        index, (mask_key, point_key) = np.arange(domain.size), random.split(key)
-        masks = jnp.stack(
-            [index < 0, index % 2 == 0, index < domain.size // 2, random.uniform(mask_key, index.shape) < 0.5]
-        )
-        other = domain.sample(point_key, 1)
-        test = jnp.vstack([jnp.where(masks, other, point[None]), jnp.where(masks, point[None], other)])
+        test = _test_points(domain, point, key)
         return Request(domain.clip(jnp.where(state.visits < 0, test, line)))
 
     def tell(self, task: Task, state: AxisState, request: Request, reply: Reply, key: Array) -> AxisState:
-        score, held, (sweep, variable) = reply.score, take(state.population, 0), self._visit(task, state)
-        best = held.or_better(task.domain, Population(request.points, score).best())
-        values = jnp.where(score.failed, 0, score.value)
-        sums, rounding = values.reshape(2, -1).sum(axis=0), 64 * jnp.finfo(values.dtype).eps * jnp.abs(values).sum()
-        additive = (jnp.ptp(sums) <= rounding) & ~score.failed.any() & (not task.constrained)
+        score = reply.score
+        old_best = take(state.population, 0)
+        best = old_best.or_better(task.domain, Population(request.points, score).best())
+
+        # The batch was either the test or a visit. Both outcomes are worked out, and one is selected.
+        additive = _passes_test(score) & (not task.constrained)
         tested = self.init(task, key, best.points).replace(population=repeat(best, 1), additive=additive)
 
-        first = 1 + _WIDTH * jnp.minimum(sweep, self.sweeps - 1)
-        tried = request.points[:, variable], jnp.clip(score.value - best.score.value, 0, worst())
-        old = (
-            take(state.places, variable),
-            jnp.minimum(take(state.heights, variable) + (held.score.value - best.score.value), worst()),
-        )
-        places, heights = (lax.dynamic_update_slice(*pair, (first,)) for pair in zip(old, tried, strict=True))
-        scanned = state.replace(
+        sweep, variable = self._visit(task, state)
+        first = 1 + _BATCH_SIZE * jnp.minimum(sweep, self.sweeps - 1)
+        gain = old_best.score.value - best.score.value
+        old_heights = jnp.minimum(take(state.heights, variable) + gain, worst())
+        new_heights = jnp.clip(score.value - best.score.value, 0, worst())
+        places = lax.dynamic_update_slice(take(state.places, variable), request.points[:, variable], (first,))
+        heights = lax.dynamic_update_slice(old_heights, new_heights, (first,))
+        visited = state.replace(
             population=repeat(best, 1),
             places=state.places.at[variable].set(places),
             heights=state.heights.at[variable].set(heights),
         )
-        return select(state.visits < 0, tested, scanned).replace(visits=jnp.minimum(state.visits + 1, 2**30))
+        return select(state.visits < 0, tested, visited).replace(visits=jnp.minimum(state.visits + 1, _MAX_VISITS))
 
     def observe(
         self, task: Task, state: AxisState, points: Array, reply: Reply, slots: Array | None = None
     ) -> AxisState:
-        """Only before the test, since the heights hold for its own best point alone."""
+        """Outside points count only before the test, since the heights hold for the search's own best point alone."""
         return select(state.visits < 0, super().observe(task, state, points, reply, slots), state)
 
     def summary(self, task: Task, state: AxisState) -> Summary:
@@ -111,28 +131,50 @@ class AxisSearch(Algorithm[AxisState]):
         return Summary(task, state.population, converged=has_converged, optimum=optimum)
 
 
+def _test_points(domain: Domain, point: Array, key: Array) -> Array:
+    """Four pairs, each made by exchanging some variables between `point` and a random point.
+
+    If the objective is additive, the two values of every pair have the same sum.
+    """
+    mask_key, point_key = random.split(key)
+    index = np.arange(domain.size)
+    at_random = random.uniform(mask_key, index.shape) < 0.5
+    masks = jnp.stack([index < 0, index % 2 == 0, index < domain.size // 2, at_random])
+    other = domain.sample(point_key, 1)
+    return jnp.vstack([jnp.where(masks, other, point[None]), jnp.where(masks, point[None], other)])
+
+
+def _passes_test(score: Score) -> Array:
+    values = jnp.where(score.failed, 0, score.value)
+    sums = values.reshape(2, -1).sum(axis=0)
+    rounding = _ROUNDING_ERRORS * jnp.finfo(values.dtype).eps * jnp.abs(values).sum()
+    return (jnp.ptp(sums) <= rounding) & ~score.failed.any()
+
+
 def _next_places(places: Array, heights: Array) -> Array:
+    """A batch of coordinates to try along one axis."""
     # Only a gain of this size is looked for, or else the best point's own neighbourhood would take every split.
-    wanted = _LEAST_GAIN * jnp.median(heights[1 : 1 + _WIDTH])
+    wanted = _LEAST_GAIN * jnp.median(heights[1 : 1 + _BATCH_SIZE])
     places, heights = lax.sort((places, heights), num_keys=1)
     # Rows that are not used yet repeat the first place. Each run of equal places counts once, as its first.
     is_new = jnp.append(True, places[1:] > places[:-1])
     order = jnp.flatnonzero(is_new, size=len(places), fill_value=len(places) - 1)
     places, heights = take((places, heights), order)
-    widths, roots = jnp.diff(places), jnp.sqrt(heights + wanted)
+    widths = jnp.diff(places)
+    roots = jnp.sqrt(heights + wanted)
     ease = jnp.where(widths > 0, widths / (roots[1:] + roots[:-1] + jnp.finfo(roots.dtype).tiny ** 0.25), -1)
     # The two intervals beside the best point are halved in any case, since a parabola is slow at a kink.
     is_beside = jnp.abs(jnp.arange(len(widths)) + 0.5 - heights.argmin()) < 1
     ease = jnp.where(is_beside & (widths > jnp.finfo(widths.dtype).eps ** 0.75), jnp.inf, ease)
-    middles = take(places[:-1] + widths / 2, lax.top_k(ease.astype(jnp.float32), _WIDTH - _VERTICES)[1])
+    middles = take(places[:-1] + widths / 2, lax.top_k(ease.astype(jnp.float32), _BATCH_SIZE - _NUM_VERTICES)[1])
 
+    # A parabola goes through each three neighbouring places. Those with the lowest vertices are tried.
     slopes = jnp.diff(heights) / widths
     bends = jnp.diff(slopes) / (widths[1:] + widths[:-1])
     moves = -(slopes[:-1] + bends * widths[:-1]) / (2 * bends)
     is_dip = (slopes[:-1] < 0) & (slopes[1:] > 0) & jnp.isfinite(moves) & (moves != 0)
     depths = jnp.where(is_dip, bends * moves**2 - heights[1:-1], -jnp.inf)
-    chosen = lax.top_k(depths.astype(jnp.float32), _VERTICES)[1]
-    vertices = jnp.where(
-        take(is_dip, chosen), take(places[1:-1] + moves, chosen), (middles[:_VERTICES] + middles[-_VERTICES:]) / 2
-    )
+    chosen = lax.top_k(depths.astype(jnp.float32), _NUM_VERTICES)[1]
+    fallbacks = (middles[:_NUM_VERTICES] + middles[-_NUM_VERTICES:]) / 2
+    vertices = jnp.where(take(is_dip, chosen), take(places[1:-1] + moves, chosen), fallbacks)
     return jnp.append(middles, vertices)

@@ -17,7 +17,8 @@ def _faces(domain: Domain) -> tuple[Array, ...]:
     """The bounds, the margins, the two mirrors, and the distance at which the map repeats."""
     # Rounding already flattens the ends of a discrete range, so a plain mirror serves there.
     margin = jnp.where(domain.smooth, _MARGIN, 0.0)
-    low, high = domain.lower - margin, domain.upper + margin
+    low = domain.lower - margin
+    high = domain.upper + margin
     return domain.lower, domain.upper, margin, low, high, 2 * jnp.maximum(high - low, _MARGIN)
 
 
@@ -26,7 +27,8 @@ def fold(domain: Domain, point: Array) -> Array:
     lower, upper, margin, low, high, period = _faces(domain)
     point = point - period * jnp.floor((point - (low + high) / 2) * (1 / period) + 0.5)
     point = jnp.where(point < low, 2 * low - point, jnp.where(point > high, 2 * high - point, point))
-    above, below = point - low, high - point
+    above = point - low
+    below = high - point
     point = jnp.where(above < 2 * margin, lower + above**2 * (0.25 / _MARGIN), point)
     point = jnp.where(below < 2 * margin, upper - below**2 * (0.25 / _MARGIN), point)
     return domain.clip(point)
@@ -35,9 +37,11 @@ def fold(domain: Domain, point: Array) -> Array:
 def unfold(domain: Domain, point: Array, near: Array) -> Array:
     """Of the unbounded points that `fold` maps to `point`, the one nearest to `near`."""
     lower, upper, margin, low, high, period = _faces(domain)
-    above, below = jnp.maximum(point - lower, 0), jnp.maximum(upper - point, 0)
+    above = jnp.maximum(point - lower, 0)
+    below = jnp.maximum(upper - point, 0)
     point = jnp.where(above < margin, low + jnp.sqrt(4 * _MARGIN * above), point)
     point = jnp.where(below < margin, high - jnp.sqrt(4 * _MARGIN * below), point)
     mirrored = jnp.where(near - low < high - near, 2 * low, 2 * high) - point
-    point, mirrored = (image + period * jnp.round((near - image) / period) for image in (point, mirrored))
+    point = point + period * jnp.round((near - point) / period)
+    mirrored = mirrored + period * jnp.round((near - mirrored) / period)
     return jnp.where(jnp.abs(mirrored - near) < jnp.abs(point - near), mirrored, point)

@@ -19,13 +19,18 @@ class Rates(Struct):
         size: The population size, lambda.
         dimension: How many variables are free, n.
         weights: One for each rank: positive with sum 1, then negative, then 0 from `size` on.
-        rank_one: c_1; `rank_mu` is c_mu, `path` is c_c, and `step_path` is c_sigma.
-        path_gain: sqrt(c_c (2 - c_c)); `step_path_gain` likewise.
+        rank_one: c_1, the learning rate of the covariance from the evolution path.
+        rank_mu: c_mu, its learning rate from the population.
+        path: c_c, the rate of the evolution path p_c.
+        step_path: c_sigma, the rate of the step size's path p_sigma.
+        path_gain: sqrt(c_c (2 - c_c)).
+        step_path_gain: sqrt(c_sigma (2 - c_sigma)).
         growth: c_sigma / (d_sigma E|N(0, I)|), by which the path's excess length sets the logarithm of the step size.
         expected_length: E|N(0, I)|.
         steady_length: The length of p_sigma above which p_c stalls.
-        guest_length: The longest step that an injected point may be.
-        flat_patience: For how many generations the values may be flat; `patience`, for how many they may not fall.
+        max_injected_length: The longest step that an injected point may be.
+        max_flat_generations: For how long the values may be flat before the run has converged.
+        max_stagnant_generations: For how long they may fail to fall.
     """
 
     size: Array
@@ -40,9 +45,9 @@ class Rates(Struct):
     growth: Array
     expected_length: Array
     steady_length: Array
-    guest_length: Array
-    flat_patience: Array
-    patience: Array
+    max_injected_length: Array
+    max_flat_generations: Array
+    max_stagnant_generations: Array
 
     @classmethod
     def of(cls, sizes: list[int], level: Array | int, free: Array, diagonal: bool) -> "Rates":
@@ -50,15 +55,25 @@ class Rates(Struct):
 
         They are read from a table made on the host, since each formula would be one more kernel to compile.
         """
-        size, places = np.array(sizes, float)[:, None], np.arange(1, max(sizes) + 2)
-        raw = np.where(places <= size, np.log((size + 1) / (2 * places)), 0)
-        good, bad = (part / part.sum(axis=1, keepdims=True) for part in (np.maximum(raw, 0), np.maximum(-raw, 0)))
-        mass, bad_mass = (1 / np.square(part).sum(axis=1, keepdims=True) for part in (good, bad))
-        columns = _formulas(size, np.arange(len(free) + 1).clip(1)[None], mass, bad_mass, diagonal)
+        size = np.array(sizes, float)[:, None]
+        ranks = np.arange(1, max(sizes) + 2)
+        raw_weights = np.where(ranks <= size, np.log((size + 1) / (2 * ranks)), 0)
+        good_weights, mass = _normalised(np.maximum(raw_weights, 0))
+        bad_weights, bad_mass = _normalised(np.maximum(-raw_weights, 0))
+        dimensions = np.arange(len(free) + 1).clip(1)[None]
+        columns = _formulas(size, dimensions, mass, bad_mass, diagonal)
+
         table = jnp.asarray(np.stack(np.broadcast_arrays(*columns.values()), axis=-1), float)
         rates = dict(zip(columns, take(table, (level, free.sum())), strict=True))
-        weights = take(jnp.asarray(good - bad, float), level)
-        return cls(weights=weights * jnp.where(weights < 0, rates.pop("bad_total"), 1), **rates)
+        bad_total = rates.pop("bad_total")
+        weights = take(jnp.asarray(good_weights - bad_weights, float), level)
+        return cls(weights=weights * jnp.where(weights < 0, bad_total, 1), **rates)
+
+
+def _normalised(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row scaled to a sum of 1, and the effective number of points that it weighs."""
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    return weights, 1 / np.square(weights).sum(axis=1, keepdims=True)
 
 
 def _formulas(
@@ -70,7 +85,8 @@ def _formulas(
     rank_mu = np.minimum((mass + 1 / mass - 2 + size / (2 * size + 10)) * rank_one, 1 - rank_one)
     bad_total = np.minimum(1 + rank_one / rank_mu, 1 + 2 * bad_mass / (mass + 2))
     positive_definite = (1 - rank_one - rank_mu) / (n * rank_mu)
-    path, step_path = np.sqrt(mass * rank_one) / 2, (mass + 2) / (n + mass + 5)
+    path = np.sqrt(mass * rank_one) / 2
+    step_path = (mass + 2) / (n + mass + 5)
     damping = 1 + step_path + 2 * np.maximum(np.sqrt((mass - 1) / (n + 1)) - 1, 0)
     expected_length = np.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2))
     return {
@@ -86,7 +102,7 @@ def _formulas(
         "growth": step_path / (damping * expected_length),
         "expected_length": expected_length,
         "steady_length": (1.4 + 2 / (n + 1)) * expected_length,
-        "guest_length": np.sqrt(n) + 2 * n / (n + 2),
-        "flat_patience": 10 + 10 * n / size,
-        "patience": 100 + 30 * n**1.5 / size,
+        "max_injected_length": np.sqrt(n) + 2 * n / (n + 2),
+        "max_flat_generations": 10 + 10 * n / size,
+        "max_stagnant_generations": 100 + 30 * n**1.5 / size,
     }

@@ -1,7 +1,7 @@
 """The covariance matrix adaptation evolution strategy."""
 
 import math
-from typing import Any, cast
+from typing import cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -42,10 +42,18 @@ class CMAES[State: CMAESState](Algorithm[State]):
         population_size: At least 2. None is 4 + 3 ln(n) for n variables.
         sigma: The first standard deviation, as a share of each range. A third is the most that is used.
         diagonal: Learn only a width for each variable (sep-CMA), in time and memory linear in n.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.CMAES(sigma=0.3)
+        >>> state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 60)
+        >>> bool(state.best.value < 0.01)
+        True
     """
 
     population_size: int | None = static(default=None)
-    sigma: Any = 0.2
+    sigma: float | Array = 0.2
     diagonal: bool = static(default=False)
 
     def __post_init__(self) -> None:
@@ -58,7 +66,8 @@ class CMAES[State: CMAESState](Algorithm[State]):
 
     def init(self, task: Task, key: Array, start: Array) -> State:
         gaussian = Gaussian.start(task, unfold(task.domain, start, start), self.sigma, self.diagonal)
-        return cast(State, CMAESState(gaussian, repeat(Population(start, task.unheard()), self.size(task))))
+        population = repeat(Population(start, task.unheard()), self.size(task))
+        return cast(State, CMAESState(gaussian, population))
 
     def rates(self, task: Task, state: State) -> Rates:
         """The weights and learning rates now in use."""
@@ -76,11 +85,11 @@ class CMAES[State: CMAESState](Algorithm[State]):
     def observe(self, task: Task, state: State, points: Array, reply: Reply, slots: Array | None = None) -> State:
         state = super().observe(task, state, points, reply, slots)
         best = Population(points, reply.score).best()
-        return state.replace(gaussian=state.gaussian.invite(task.domain, self.rates(task, state), best))
+        return state.replace(gaussian=state.gaussian.inject(task.domain, self.rates(task, state), best))
 
     def rescore(self, task: Task, state: State, score: Score) -> State:
-        # The guest's score is out of date too, and it has no row through which to get a new one.
-        gaussian = state.gaussian.replace(guest=state.gaussian.guest.only(jnp.asarray(False)))
+        # The injected point's score is out of date too, and it has no row through which to get a new one.
+        gaussian = state.gaussian.replace(injected=state.gaussian.injected.only(jnp.asarray(False)))
         return super().rescore(task, state.replace(gaussian=gaussian), score)
 
     def summary(self, task: Task, state: State) -> Summary:

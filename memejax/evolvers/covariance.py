@@ -12,6 +12,8 @@ from memejax.core.pytree import Struct, learned
 
 # Up to this dimension a factorisation costs less than the branch that would put it off.
 _ALWAYS_FACTORISE = 24
+# Above it, a factorisation is due once the replaced share of the matrix, times the dimension, is more than this.
+_MAX_PENDING = 0.5
 
 
 def _contract(left: Array, right: Array, left_axis: int = 0, right_axis: int = 0) -> Array:
@@ -38,9 +40,16 @@ class Covariance(Struct):
 
     @classmethod
     def of(cls, widths: Array, diagonal: bool) -> "Covariance":
+        """Independent coordinates with these standard deviations."""
         identity = None if diagonal else jnp.eye(len(widths))
-        lazy = () if diagonal or len(widths) <= _ALWAYS_FACTORISE else (identity, jnp.zeros(()))
-        return cls(widths, identity, jnp.zeros_like(widths), *lazy)
+        is_lazy = not diagonal and len(widths) > _ALWAYS_FACTORISE
+        return cls(
+            widths=widths,
+            factor=identity,
+            path=jnp.zeros_like(widths),
+            pending=identity if is_lazy else None,
+            age=jnp.zeros(()) if is_lazy else None,
+        )
 
     def stretch(self, step: Array) -> Array:
         """A step as a move in coordinates."""
@@ -61,29 +70,32 @@ class Covariance(Struct):
         # The steps are standard normal, so a GPU's quicker product rounds far less than the sample's own noise.
         return lax.optimization_barrier(weights[:, None] * steps).T @ steps
 
-    def learn(self, kept: Array, news: Array, rate: Array) -> "Covariance":
-        """`kept` times this matrix, plus `news` in the basis of the steps. `rate` is c_1 + c_mu."""
+    def learn(self, kept: Array, update: Array, rate: Array) -> "Covariance":
+        """`kept` times this matrix, plus `update` in the basis of the steps. `rate` is c_1 + c_mu."""
         size = len(self.widths)
         if self.factor is None:
-            root = jnp.sqrt(jnp.maximum(kept + news, jnp.finfo(news.dtype).eps))
+            root = jnp.sqrt(jnp.maximum(kept + update, jnp.finfo(update.dtype).eps))
             return Covariance(self.widths * root, None, self.path / root)
         if self.pending is None or self.age is None:
-            return self._factorised(kept * jnp.eye(size) + news)
+            return self._factorised(kept * jnp.eye(size) + update)
         age = self.age + rate
-        waiting = self.replace(pending=kept * self.pending + news, age=age)
-        return lax.cond(age * size > 0.5, lambda old: old._factorised(old.pending), lambda old: old, waiting)
+        waiting = self.replace(pending=kept * self.pending + update, age=age)
+        is_due = age * size > _MAX_PENDING
+        return lax.cond(is_due, lambda old: old._factorised(old.pending), lambda old: old, waiting)
 
     def _factorised(self, change: Array) -> "Covariance":
         assert self.factor is not None
         identity = jnp.eye(len(change))
         root = lax.linalg.cholesky(change.T, symmetrize_input=False)
-        # A failed factorisation is NaN throughout; that generation's lesson is dropped.
+        # A failed factorisation is NaN throughout. That generation's update is dropped.
         root = jnp.where(jnp.isnan(root), identity, root)
         factor = _contract(self.factor, root, 1, 0)
         lengths = jnp.sqrt(jnp.square(factor).sum(axis=1))
         # The floor on the diagonal keeps the factor invertible.
-        factor = jnp.maximum(factor / lengths[:, None], jnp.where(identity > 0, jnp.finfo(factor.dtype).eps, -1))
-        return Covariance.of(self.widths * lengths, False).replace(factor=factor, path=_solve(root, self.path))
+        floor = jnp.where(identity > 0, jnp.finfo(factor.dtype).eps, -1)
+        factor = jnp.maximum(factor / lengths[:, None], floor)
+        uncorrelated = Covariance.of(self.widths * lengths, diagonal=False)
+        return uncorrelated.replace(factor=factor, path=_solve(root, self.path))
 
 
 def _solve(lower: Array, vector: Array) -> Array:

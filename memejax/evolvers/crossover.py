@@ -9,7 +9,11 @@ from memejax.core import random
 from memejax.spaces.domain import Domain
 from memejax.spaces.variation import between
 
-Crossover = Callable[[Array, Domain, Array, Array], Array]
+type Crossover = Callable[[Array, Domain, Array, Array], Array]
+
+# The share of children that `uniform_or_line` puts on a line, and their standard deviation in parents' distances.
+_LINE_SHARE = 0.2
+_LINE_SPREAD = 3
 
 
 def uniform(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
@@ -29,7 +33,8 @@ def two_point(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Arr
     start = random.integers(start_key, (len(mothers), 1), domain.size)
     length = 1 + random.integers(length_key, (len(mothers), 1), domain.size - 1)
     offset = jnp.arange(domain.size)[None] - start
-    return jnp.where(jnp.where(offset < 0, offset + domain.size, offset) < length, fathers, mothers)
+    offset_on_ring = jnp.where(offset < 0, offset + domain.size, offset)
+    return jnp.where(offset_on_ring < length, fathers, mothers)
 
 
 def blend(key: Array, domain: Domain, mothers: Array, fathers: Array) -> Array:
@@ -54,8 +59,8 @@ def uniform_or_line(key: Array, domain: Domain, mothers: Array, fathers: Array) 
     children = uniform(uniform_key, domain, mothers, fathers)
     if not domain.has_smooth:
         return children
-    on_line = (random.uniform(chance_key, (len(mothers), 1)) < 0.2) & domain.smooth[None]
-    line = mothers + 3 * random.normal(line_key, (len(mothers), 1)) * (fathers - mothers)
+    on_line = (random.uniform(chance_key, (len(mothers), 1)) < _LINE_SHARE) & domain.smooth[None]
+    line = mothers + _LINE_SPREAD * random.normal(line_key, (len(mothers), 1)) * (fathers - mothers)
     return jnp.where(on_line, domain.clip(line), children)
 
 

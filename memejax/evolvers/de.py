@@ -1,7 +1,5 @@
 """Differential evolution with success-history adaptation."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -17,7 +15,15 @@ from memejax.evolvers.stagnation import Stagnation, is_point
 from memejax.spaces.domain import Domain
 from memejax.spaces.variation import make_discrete
 
-_SMALLEST = 4
+_MIN_POPULATION = 4
+# The scale of F's Cauchy distribution and of CR's normal one, around a remembered pair.
+_CONTROL_SCALE = 0.1
+_MIN_WEIGHT = 1e-6
+# The share of trials in which a discrete gene takes a step of its own.
+_DISCRETE_STEP_SHARE = 0.5
+# The search has converged after this many generations without a record, plus this many for each variable.
+_STAGNANT_GENERATIONS = 100
+_STAGNANT_GENERATIONS_PER_VARIABLE = 10
 
 
 class Controls(Struct):
@@ -31,18 +37,21 @@ class Controls(Struct):
         row_key, weight_key, crossover_key = random.split(key, 3)
         centre = take(self, random.integers(row_key, (count,), len(self.weight)))
         # The Cauchy's quantile function, on only those angles that give a positive weight.
-        least = -jnp.arctan(10 * centre.weight)
+        least = -jnp.arctan((1 / _CONTROL_SCALE) * centre.weight)
         angle = least + random.uniform(weight_key, (count,)) * (jnp.pi / 2 - 1e-6 - least)
-        crossover = centre.crossover + 0.1 * random.normal(crossover_key, (count,))
-        return Controls(jnp.clip(centre.weight + 0.1 * jnp.tan(angle), 1e-6, 1), jnp.clip(crossover, 0, 1))
+        weight = centre.weight + _CONTROL_SCALE * jnp.tan(angle)
+        crossover = centre.crossover + _CONTROL_SCALE * random.normal(crossover_key, (count,))
+        return Controls(jnp.clip(weight, _MIN_WEIGHT, 1), jnp.clip(crossover, 0, 1))
 
     def mean(self, gains: Array) -> "Controls":
         """The Lehmer mean of F and the plain mean of CR, weighted by gains that are not all 0."""
         # The cap keeps the reciprocal, which XLA may divide by, from flushing to zero.
         gains = jnp.minimum(gains, 1e30)
         shares = gains / jnp.maximum(gains.max(), jnp.finfo(gains.dtype).tiny)
-        terms = jnp.stack([shares * self.weight**2, shares * self.crossover, shares * self.weight, shares]).sum(axis=1)
-        return Controls(*(terms[:2] / jnp.maximum(terms[2:], 1e-30)))
+        # The two numerators and then the two denominators, summed in one kernel.
+        sums = jnp.stack([shares * self.weight**2, shares * self.crossover, shares * self.weight, shares]).sum(axis=1)
+        weight, crossover = sums[:2] / jnp.maximum(sums[2:], 1e-30)
+        return Controls(weight, crossover)
 
 
 class DEState(Struct):
@@ -67,14 +76,22 @@ class DE(Algorithm[DEState]):
         population_size: At least 4. None is 5 for each variable, within [20, 100].
         leaders: The best share of the population that leaders are drawn from; two individuals at least.
         memory_size: For how many generations successful controls are remembered.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 3)
+        >>> algorithm = mj.DE(population_size=20)
+        >>> state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 50)
+        >>> bool(state.best.value < 0.01)
+        True
     """
 
     population_size: int | None = static(default=None)
-    leaders: Any = 0.05
+    leaders: float | Array = 0.05
     memory_size: int = static(default=4)
 
     def __post_init__(self) -> None:
-        require_size("population_size", self.population_size, _SMALLEST)
+        require_size("population_size", self.population_size, _MIN_POPULATION)
         require_range("leaders", self.leaders, 0, 1)
         require_size("memory_size", self.memory_size)
 
@@ -83,15 +100,17 @@ class DE(Algorithm[DEState]):
         return self.population_size or min(max(5 * task.domain.size, 20), 100)
 
     def init(self, task: Task, key: Array, start: Array) -> DEState:
-        size, rows = self.size(task), self.memory_size
+        size = self.size(task)
+        rows = self.memory_size
         # Crossover rates start spread out, as separable problems want low ones and the rest want high ones.
         memory = Controls(jnp.full(rows, 0.5, float), (jnp.arange(rows, dtype=float) + 0.5) / rows)
         population = Population(task.domain.sample(key, size), task.unheard(size))
-        return DEState(population, memory, jnp.int32(0), Stagnation.start(task))
+        return DEState(population=population, memory=memory, oldest=jnp.int32(0), stagnation=Stagnation.start(task))
 
     def ask(self, task: Task, state: DEState, key: Array) -> Request:
         control_key, mutant_key, cross_key, fresh_key = random.split(key, 4)
-        parents, size = state.population, self.size(task)
+        parents = state.population
+        size = self.size(task)
         controls = state.memory.draw(control_key, size)
         mutants = self._mutants(task.domain, mutant_key, parents, controls.weight)
         trials = _cross(task.domain, cross_key, parents.points, mutants, controls.crossover)
@@ -102,36 +121,37 @@ class DE(Algorithm[DEState]):
 
     def _mutants(self, domain: Domain, key: Array, population: Population, weight: Array) -> Array:
         leader_key, pair_key = random.split(key)
-        points, size = population.points, len(population.points)
+        points = population.points
+        size = len(population.points)
         leaders = jnp.maximum(jnp.asarray(self.leaders * size + 0.5, jnp.int32), 2)
         leader = take(population.score.order(), random.integers(leader_key, (size,), leaders))
         first, second = two_others(pair_key, size)
         swap = take(population.score, second).beats(take(population.score, first))
+        better = jnp.where(swap, second, first)
+        worse = jnp.where(swap, first, second)
         # The barrier keeps the work for each row out of the kernel for each gene.
-        leader, first, second, weight = lax.optimization_barrier(
-            (leader, jnp.where(swap, second, first), jnp.where(swap, first, second), weight)
-        )
-        difference = take(points, leader) - points + take(points, first) - take(points, second)
+        leader, better, worse, weight = lax.optimization_barrier((leader, better, worse, weight))
+        difference = take(points, leader) - points + take(points, better) - take(points, worse)
         mutants = points + weight[:, None] * difference
         # Halfway to a bound that was crossed, so that the population does not pile up on it.
         inside = domain.clip(mutants)
         return jnp.where(inside == mutants, mutants, (points + inside) / 2)
 
     def tell(self, task: Task, state: DEState, request: Request, reply: Reply, key: Array) -> DEState:
-        parents, size = state.population, self.size(task)
+        parents = state.population
+        size = self.size(task)
         trials, heard = take((Population(request.points, reply.score), reply.heard), slice(size))
         if task.noisy:
             again = take(reply, slice(size, None))
             parents = parents.replace(score=select(again.heard, again.score, parents.score))
         gains = jnp.where(parents.score.failed, 0, jnp.maximum(trials.score.gain_over(parents.score), 0))
-        learned = gains.max() > 0
-        written = learned & (jnp.arange(self.memory_size) == state.oldest)
-        population = select(heard & ~parents.score.beats(trials.score), trials, parents)
+        succeeded = gains.max() > 0
+        written = succeeded & (jnp.arange(self.memory_size) == state.oldest)
         return DEState(
-            population,
-            select(written, request.memo.mean(gains), state.memory),
-            (state.oldest + learned) % self.memory_size,
-            state.stagnation.after(take(trials.score, trials.score.argbest())),
+            population=select(heard & ~parents.score.beats(trials.score), trials, parents),
+            memory=select(written, request.memo.mean(gains), state.memory),
+            oldest=(state.oldest + succeeded) % self.memory_size,
+            stagnation=state.stagnation.after(take(trials.score, trials.score.argbest())),
         )
 
     def summary(self, task: Task, state: DEState) -> Summary:
@@ -140,16 +160,15 @@ class DE(Algorithm[DEState]):
     def _has_converged(self, task: Task, state: DEState) -> Array:
         points = state.population.points
         collapsed = is_point(jnp.ptp(points, axis=0), points[0]).all()
-        return collapsed | (state.stagnation.age >= 100 + 10 * task.domain.size)
+        max_generations = _STAGNANT_GENERATIONS + _STAGNANT_GENERATIONS_PER_VARIABLE * task.domain.size
+        return collapsed | (state.stagnation.age >= max_generations)
 
 
 def two_others(key: Array, size: int) -> tuple[Array, Array]:
     """For each row, two rows that differ from it and from each other."""
     first_key, second_key = random.split(key)
-    first, second = (
-        1 + random.integers(first_key, (size,), size - 1),
-        1 + random.integers(second_key, (size,), size - 2),
-    )
+    first = 1 + random.integers(first_key, (size,), size - 1)
+    second = 1 + random.integers(second_key, (size,), size - 2)
     own = jnp.arange(size, dtype=jnp.int32)
     return (own + first) % size, (own + second + (second >= first)) % size
 
@@ -160,6 +179,6 @@ def _cross(domain: Domain, key: Array, parents: Array, mutants: Array, rate: Arr
     forced = jnp.arange(domain.size)[None] == random.integers(forced_key, (len(parents), 1), domain.size)
     if not domain.is_continuous:
         # Differences cannot bring back a value that the whole population has lost, so some trials take a step.
-        steps = forced & (random.uniform(step_key, (len(parents), 1)) < 0.5)
+        steps = forced & (random.uniform(step_key, (len(parents), 1)) < _DISCRETE_STEP_SHARE)
         mutants = jnp.where(steps, make_discrete(discrete_key, domain, parents, mutants), mutants)
     return jnp.where(forced | (random.uniform(gene_key, parents.shape) < rate[:, None]), mutants, parents)

@@ -4,7 +4,6 @@ __lazy_modules__ = ["optax"]
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,16 +18,26 @@ from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.population import Population
 from memejax.core.pytree import Struct, learned, repeat, select, static, take
-from memejax.core.summary import Summary
+from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 from memejax.evolvers.stagnation import is_point
 from memejax.spaces.domain import Domain
 
 # How many numbers one batch of points holds by default: what stays in a CPU's cache, or fills an accelerator.
-_BATCH_NUMBERS = {True: 2**19, False: 2**24}
+_CPU_BATCH_NUMBERS = 2**19
+_ACCELERATOR_BATCH_NUMBERS = 2**24
+# The default optimiser's learning rate, as a share of sigma.
 _LEARNING_SHARE = 0.25
-_ADAPTATION = 0.4
-_MOST_SCALE = 100.0
+# The most that the logarithm of the scale changes in a generation.
+_ADAPTATION_RATE = 0.4
+_MIN_SCALE = 1e-15
+_MAX_SCALE = 100.0
+# A bounded variable's steps grow with the scale only up to this factor.
+_MAX_BOUNDED_STEP_SCALE = 4
+# The narrowest noise of a discrete variable, as a share of the distance between its values.
+_MIN_CELL_SHARE = 0.3
+# Sums of up to this many rows are written out, so that they fuse into one pass with their noise.
+_MAX_FUSED_ROWS = 4
 
 
 class ESState(Struct):
@@ -44,7 +53,7 @@ class ESState(Struct):
     """
 
     mean: Array = learned("mean", "point")
-    optimiser: Any = learned("optimiser")
+    optimiser: "optax.OptState" = learned("optimiser")
     scale: Array = learned("scale")
     last_step: Array = learned("last_step")
     seeds: Array
@@ -67,11 +76,19 @@ class ES(Algorithm[ESState]):
         adapt: Widen the noise and the steps while gradients agree with the last step, and narrow them while not. By
             default only with the default optimiser.
         batch_size: The most points that are held at once. None suits the device.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.sphere, [(-5, 5)] * 20)
+        >>> algorithm = mj.ES(population_size=32)
+        >>> state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 100)
+        >>> bool(history.best[-1] < history.best[0] / 10)
+        True
     """
 
     population_size: int | None = static(default=None)
-    sigma: Any = 0.1
-    optimizer: Any = static(default=None)
+    sigma: float | Array = 0.1
+    optimizer: "optax.GradientTransformation | None" = static(default=None)
     adapt: bool | None = static(default=None)
     batch_size: int | None = static(default=None)
 
@@ -92,23 +109,37 @@ class ES(Algorithm[ESState]):
         return self.population_size // 2 if self.population_size else 2 + round(3 * math.log(1 + task.domain.size))
 
     def _pairs_at_once(self, task: Task) -> int:
+        """The size of a batch, such that the batches of a generation are as equal as they can be."""
         devices = 1 if task.mesh is None else task.mesh.size
-        points = self.batch_size or devices * max(_BATCH_NUMBERS[jax.default_backend() == "cpu"] // task.domain.size, 2)
-        return math.ceil(self._pairs(task) / math.ceil(self._pairs(task) / (points // 2)))
+        numbers = _CPU_BATCH_NUMBERS if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_NUMBERS
+        max_points = self.batch_size or devices * max(numbers // task.domain.size, 2)
+        num_batches = math.ceil(self._pairs(task) / (max_points // 2))
+        return math.ceil(self._pairs(task) / num_batches)
+
+    def _num_batches(self, task: Task) -> int:
+        return math.ceil(self._pairs(task) / self._pairs_at_once(task))
 
     @property
-    def _optimiser(self) -> Any:
+    def _optimiser(self) -> "optax.GradientTransformation":
         return self.optimizer or optax.adam(_LEARNING_SHARE * self.sigma, b1=0.8, b2=0.99)
 
     def init(self, task: Task, key: Array, start: Array) -> ESState:
-        pairs, zeros = self._pairs(task), jnp.zeros_like(start)
-        optimiser, population = self._optimiser.init(zeros), Population(start[None], task.unheard(1))
-        seeds, score = random.bits(key, (pairs, 2)), task.unheard(pairs, 2)
-        return ESState(start, optimiser, jnp.ones(()), zeros, seeds, score, jnp.int32(0), population)
+        pairs = self._pairs(task)
+        zeros = jnp.zeros_like(start)
+        return ESState(
+            mean=start,
+            optimiser=self._optimiser.init(zeros),
+            scale=jnp.ones(()),
+            last_step=zeros,
+            seeds=random.bits(key, (pairs, 2)),
+            score=task.unheard(pairs, 2),
+            filled=jnp.int32(0),
+            population=Population(start[None], task.unheard(1)),
+        )
 
     def _widths(self, domain: Domain, state: ESState) -> Array:
         widths = jnp.minimum(self.sigma * state.scale * _units(domain), (domain.upper - domain.lower) / 3)
-        return jnp.maximum(widths, jnp.where(domain.free, 0.3 * domain.cells_at(lambda: state.mean), 0))
+        return jnp.maximum(widths, jnp.where(domain.free, _MIN_CELL_SHARE * domain.cells_at(lambda: state.mean), 0))
 
     def _batch(self, task: Task, first: Array) -> tuple[Array, Array]:
         """The pairs of a batch, and which of them exist."""
@@ -116,19 +147,21 @@ class ES(Algorithm[ESState]):
         return jnp.minimum(pairs, self._pairs(task) - 1), pairs < self._pairs(task)
 
     def plan(self, task: Task) -> Plan:
-        pairs, batches = self._pairs(task), -(-self._pairs(task) // self._pairs_at_once(task))
+        pairs = self._pairs(task)
+        batches = self._num_batches(task)
         ticks = super().plan(task)
         sampling = ticks if batches == 1 else (Loop(lambda state: state.filled < pairs, ticks, batches),)
         return (*sampling, Update(functools.partial(self._learn, task)))
 
     def ask(self, task: Task, state: ESState, key: Array) -> Request:
-        domain, (pairs, live) = task.domain, self._batch(task, state.filled)
-        moves = lax.optimization_barrier(
-            _noise(take(state.seeds, pairs), domain.size) * self._widths(domain, state)[None]
-        )
-        points = state.mean[None, None] + np.array([1, -1], np.float32)[None, :, None] * moves[:, None]
-        whole = self._pairs(task) % len(pairs) == 0
-        return Request(domain.clip(points.reshape(-1, domain.size)), None if whole else jnp.repeat(live, 2))
+        domain = task.domain
+        pairs, live = self._batch(task, state.filled)
+        noise = _noise(take(state.seeds, pairs), domain.size)
+        moves = lax.optimization_barrier(noise * self._widths(domain, state)[None])
+        signs = np.array([1, -1], np.float32)
+        points = state.mean[None, None] + signs[None, :, None] * moves[:, None]
+        all_batches_full = self._pairs(task) % len(pairs) == 0
+        return Request(domain.clip(points.reshape(-1, domain.size)), None if all_batches_full else jnp.repeat(live, 2))
 
     def tell(self, task: Task, state: ESState, request: Request, reply: Reply, key: Array) -> ESState:
         places = state.filled + jnp.arange(self._pairs_at_once(task), dtype=jnp.int32)
@@ -138,41 +171,68 @@ class ES(Algorithm[ESState]):
         return state.replace(score=score, filled=state.filled + len(places))
 
     def _learn(self, task: Task, state: ESState, key: Array) -> ESState:
-        domain, pairs, at_once = task.domain, self._pairs(task), self._pairs_at_once(task)
+        """The update at the end of a generation."""
+        domain = task.domain
+        pairs = self._pairs(task)
         score = jax.tree.map(jnp.ravel, state.score)
         ranks = score.ranks().reshape(pairs, 2)
-        plus, minus = (jax.tree.map(lambda leaf, side=side: leaf[:, side], state.score) for side in (0, 1))
+        plus = jax.tree.map(lambda leaf: leaf[:, 0], state.score)
+        minus = jax.tree.map(lambda leaf: leaf[:, 1], state.score)
         # Ranks would break a tie by position, which on a plateau is a gradient of pure noise.
-        pulls = jnp.where(plus.beats(minus) | minus.beats(plus), ranks[:, 0] - ranks[:, 1], 0) / (2 * pairs - 1)
+        differs = plus.beats(minus) | minus.beats(plus)
+        weights = jnp.where(differs, ranks[:, 0] - ranks[:, 1], 0) / (2 * pairs - 1)
+
+        gradient = self._weighted_noise(task, state, weights) / (2 * pairs * self.sigma)
+        units = _units(domain)
+        step, optimiser = self._optimiser.update(gradient, state.optimiser, state.mean / units)
+        scale = self._next_scale(state, gradient, weights)
+        step_scale = jnp.minimum(scale, jnp.where(units == 1, _MAX_BOUNDED_STEP_SCALE, jnp.inf))
+        mean = domain.clip(state.mean + step_scale * units * step)
+
+        best = self._best_sample(domain, state, score)
+        # With no finite value there is no gradient, so it walks at random.
+        all_failed = score.failed.all()
+        mean = select(all_failed & state.population.score.failed[0], best.points, mean)
+        return ESState(
+            mean=mean,
+            optimiser=optimiser,
+            scale=scale,
+            last_step=jnp.where(mean == state.mean, 0, step),
+            seeds=random.bits(key, (pairs, 2)),
+            score=task.unheard(pairs, 2),
+            filled=jnp.int32(0),
+            population=select(all_failed, state.population, repeat(best, 1)),
+        )
+
+    def _weighted_noise(self, task: Task, state: ESState, weights: Array) -> Array:
+        """The sum of each pair's noise times its weight. The noise is made again, a batch at a time."""
+        at_once = self._pairs_at_once(task)
 
         def add(batch: Array, total: Array) -> Array:
-            own, live = self._batch(task, batch * at_once)
-            terms = (take(pulls, own) * live)[:, None] * _noise(take(state.seeds, own), domain.size)
-            # Written out, a few rows fuse into one pass with their noise.
-            return total + (sum(terms) if at_once <= 4 else terms.sum(axis=0))
+            pairs, live = self._batch(task, batch * at_once)
+            terms = (take(weights, pairs) * live)[:, None] * _noise(take(state.seeds, pairs), task.domain.size)
+            return total + (sum(terms) if at_once <= _MAX_FUSED_ROWS else terms.sum(axis=0))
 
-        total = lax.fori_loop(jnp.int32(0), jnp.int32(-(-pairs // at_once)), add, jnp.zeros_like(state.mean))
-        gradient, units = total / (2 * pairs * self.sigma), _units(domain)
-        step, optimiser = self._optimiser.update(gradient, state.optimiser, state.mean / units)
-        blind = score.failed.all()
-        scale = state.scale
-        if self.optimizer is None if self.adapt is None else self.adapt:
-            lengths = jnp.linalg.norm(gradient) * jnp.linalg.norm(state.last_step)
-            agreement = jnp.where(lengths > 0, -(gradient * state.last_step).sum() / lengths, (pulls == 0).all() / 4)
-            scale = jnp.clip(scale * jnp.exp(_ADAPTATION * agreement), 1e-15, _MOST_SCALE)
-        winner = score.argbest()
-        move = (
-            (1 - 2 * (winner % 2))
-            * self._widths(domain, state)
-            * _noise(take(state.seeds, winner // 2)[None], domain.size)[0]
-        )
-        best = Population(domain.clip(state.mean + move), take(score, winner))
-        mean = domain.clip(state.mean + jnp.minimum(scale, jnp.where(units == 1, 4, jnp.inf)) * units * step)
-        # With no finite value there is no gradient, so it walks at random.
-        mean = select(blind & state.population.score.failed[0], best.points, mean)
-        population = select(blind, state.population, repeat(best, 1))
-        seeds, last_step = random.bits(key, (pairs, 2)), jnp.where(mean == state.mean, 0, step)
-        return ESState(mean, optimiser, scale, last_step, seeds, task.unheard(pairs, 2), jnp.int32(0), population)
+        return lax.fori_loop(jnp.int32(0), jnp.int32(self._num_batches(task)), add, jnp.zeros_like(state.mean))
+
+    def _next_scale(self, state: ESState, gradient: Array, weights: Array) -> Array:
+        """It grows with the cosine between the last step and the way downhill, and slowly on a plateau."""
+        adapts = self.optimizer is None if self.adapt is None else self.adapt
+        if not adapts:
+            return state.scale
+        lengths = jnp.linalg.norm(gradient) * jnp.linalg.norm(state.last_step)
+        cosine = -(gradient * state.last_step).sum() / lengths
+        on_plateau = (weights == 0).all()
+        agreement = jnp.where(lengths > 0, cosine, on_plateau / 4)
+        return jnp.clip(state.scale * jnp.exp(_ADAPTATION_RATE * agreement), _MIN_SCALE, _MAX_SCALE)
+
+    def _best_sample(self, domain: Domain, state: ESState, score: Score) -> Population:
+        """The best point of the generation, made again from its seed."""
+        row = score.argbest()
+        sign = 1 - 2 * (row % 2)
+        noise = _noise(take(state.seeds, row // 2)[None], domain.size)[0]
+        move = sign * self._widths(domain, state) * noise
+        return Population(domain.clip(state.mean + move), take(score, row))
 
     def observe(self, task: Task, state: ESState, points: Array, reply: Reply, slots: Array | None = None) -> ESState:
         """A newcomer that beats the last generation becomes the mean."""
@@ -184,13 +244,16 @@ class ES(Algorithm[ESState]):
         def has_converged() -> Array:
             return (is_point(self._widths(task.domain, state), state.mean) | ~task.domain.free).all()
 
+        def details() -> Details:
+            return {"sigma": self.sigma * state.scale}
+
         return Summary(
             task,
             state.population,
             converged=has_converged,
             recommendation=lambda: Population(state.mean, take(state.population.score, 0)),
             radius=lambda: self._widths(task.domain, state).mean(),
-            details=lambda: {"sigma": self.sigma * state.scale},
+            details=details,
         )
 
 

@@ -1,7 +1,6 @@
 """The genetic algorithm."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,13 +21,17 @@ from memejax.evolvers.stagnation import Stagnation
 from memejax.spaces.domain import Domain
 from memejax.spaces.variation import make_discrete
 
+# The standard deviation of the small step that real genes take, at first and at most, as a share of each range.
 _FIRST_CREEP = 0.003
+_MAX_CREEP = 0.1
 # The standard deviation of the logarithm of a child's creep about its parents' mean.
 _CREEP_CHANGE = 0.6
 # A child's mutation width is log-uniform between `mutation_width` and this share of it.
 _NARROWEST = 0.05
-# The default population of programs, and the chance that one mutates.
-_PROGRAMS, _SUBTREE_MUTATION = 256, 0.2
+_PROGRAM_POPULATION = 256
+_SUBTREE_MUTATION_RATE = 0.2
+# The search has converged after this many generations without a record, and more if genes outnumber individuals.
+_STAGNANT_GENERATIONS = 50
 
 
 class GAState(Struct):
@@ -69,6 +72,14 @@ class GA(Algorithm[GAState]):
             until the child for its row is as good; if the objective is noisy, none stays.
         tournament_size: None grows with the logarithm of the population, from 3 at 32.
         scaling_window: Over how many generations roulette selection looks for the worst score.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(lambda bits: -1.0 * bits.sum(), mj.Bits(12))
+        >>> algorithm = mj.GA(crossover="two_point")
+        >>> state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 40)
+        >>> float(state.best.value)
+        -12.0
     """
 
     searches_any_space = True
@@ -77,9 +88,9 @@ class GA(Algorithm[GAState]):
     selection: str = static(default="tournament")
     crossover: str | None = static(default=None)
     mutation: str = static(default="gaussian")
-    crossover_rate: Any = 1.0
-    mutation_rate: Any = None
-    mutation_width: Any = 0.4
+    crossover_rate: float | Array = 1.0
+    mutation_rate: float | Array | None = None
+    mutation_width: float | Array = 0.4
     creep: bool = static(default=True)
     elites: int | None = static(default=None)
     tournament_size: int | None = static(default=None)
@@ -101,27 +112,35 @@ class GA(Algorithm[GAState]):
 
     def size(self, task: Task) -> int:
         """How many individuals there are."""
-        usual = min(max(2 * task.domain.size, 32), 64) if task.domain.supports_arithmetic else _PROGRAMS
+        usual = min(max(2 * task.domain.size, 32), 64) if task.domain.supports_arithmetic else _PROGRAM_POPULATION
         return self.population_size or max(usual, 2 * (self.elites or 0))
 
     def _contests_rows(self, task: Task) -> bool:
+        """Whether a child replaces the individual in its row only if it is as good."""
         return self.elites is None and not task.noisy
 
     def init(self, task: Task, key: Array, start: Array) -> GAState:
         size = self.size(task)
         window = task.unheard(self.scaling_window) if self.selection == "roulette" else None
-        population = Population(task.domain.sample(key, size), task.unheard(size))
-        return GAState(population, jnp.full(size, _FIRST_CREEP), jnp.asarray(False), window, Stagnation.start(task))
+        return GAState(
+            population=Population(task.domain.sample(key, size), task.unheard(size)),
+            creep=jnp.full(size, _FIRST_CREEP),
+            started=jnp.asarray(False),
+            window=window,
+            stagnation=Stagnation.start(task),
+        )
 
     def ask(self, task: Task, state: GAState, key: Array) -> Request:
         parent_key, chance_key, cross_key, creep_key, mutate_key, fresh_key = random.split(key, 6)
-        population, size = state.population, self.size(task)
+        population = state.population
+        size = self.size(task)
         mothers, fathers = self._parents(state, parent_key, 2 * size).reshape(2, size)
         crossed = random.uniform(chance_key, (size,)) < self.crossover_rate
         fathers = jnp.where(crossed, fathers, mothers)
         creep = (take(state.creep, mothers) + take(state.creep, fathers)) / 2
         creep *= jnp.exp(_CREEP_CHANGE * random.normal(creep_key, (size,)))
-        creep = jnp.clip(creep, jnp.finfo(creep.dtype).eps ** 2, 0.1)
+        creep = jnp.clip(creep, jnp.finfo(creep.dtype).eps ** 2, _MAX_CREEP)
+        # These children are random points, since they have no parent with a finite value.
         fresh = ~state.started | take(population.score, mothers).failed
         # The barriers keep the work for each row out of the kernel for each gene, and that kernel out of its readers.
         mothers, fathers, creep, fresh = lax.optimization_barrier((mothers, fathers, creep, fresh))
@@ -129,7 +148,7 @@ class GA(Algorithm[GAState]):
         crossover = self.crossover or ("uniform_or_line" if self._contests_rows(task) else "uniform")
         children = CROSSOVERS[crossover](cross_key, task.domain, *parents)
         children = self._mutate(task.domain, mutate_key, children, creep)
-        rate = _SUBTREE_MUTATION if self.mutation_rate is None else self.mutation_rate
+        rate = _SUBTREE_MUTATION_RATE if self.mutation_rate is None else self.mutation_rate
         children = task.domain.vary_structures(mutate_key, children, parents[0], parents[1], crossed, rate)
         children = select(fresh, state.stagnation.region(task.domain).sample(fresh_key, size), children)
         if task.noisy and self.elites:
@@ -141,7 +160,8 @@ class GA(Algorithm[GAState]):
     def _parents(self, state: GAState, key: Array, count: int) -> Array:
         score = state.population.score
         if state.window is None:
-            return tournament(key, score, count, self.tournament_size or max(len(score.value).bit_length() - 3, 2))
+            size = self.tournament_size or max(len(score.value).bit_length() - 3, 2)
+            return tournament(key, score, count, size)
         return proportionate(key, score, count, worst_of(concatenate(state.window, score)))
 
     def _mutate(self, domain: Domain, key: Array, points: Array, creep: Array) -> Array:
@@ -159,8 +179,9 @@ class GA(Algorithm[GAState]):
         return domain.clip(jnp.where(random.uniform(hit_key, points.shape) < rate, moved, points))
 
     def tell(self, task: Task, state: GAState, request: Request, reply: Reply, key: Array) -> GAState:
-        old, (creep, fresh) = state.population, request.memo
-        # A random point is no heir, and must not push out a better one that was injected.
+        old = state.population
+        creep, fresh = request.memo
+        # A random point must not push out a better one that was injected.
         contested = fresh | self._contests_rows(task)
         enters = reply.heard & ~(contested & old.score.beats(reply.score))
         population = select(enters, Population(request.points, reply.score), old)
@@ -171,9 +192,14 @@ class GA(Algorithm[GAState]):
         window = state.window
         if window is not None:
             window = take(concatenate(repeat(worst_of(population.score), 1), window), slice(-1))
-        stagnation = state.stagnation.after(take(reply.score, reply.score.argbest()))
-        return GAState(population, jnp.where(enters, creep, state.creep), jnp.asarray(True), window, stagnation)
+        return GAState(
+            population=population,
+            creep=jnp.where(enters, creep, state.creep),
+            started=jnp.asarray(True),
+            window=window,
+            stagnation=state.stagnation.after(take(reply.score, reply.score.argbest())),
+        )
 
     def summary(self, task: Task, state: GAState) -> Summary:
-        patience = 50 + 50 * task.domain.size // self.size(task)
-        return Summary(task, state.population, converged=lambda: state.stagnation.age >= patience)
+        max_generations = _STAGNANT_GENERATIONS + _STAGNANT_GENERATIONS * task.domain.size // self.size(task)
+        return Summary(task, state.population, converged=lambda: state.stagnation.age >= max_generations)

@@ -4,7 +4,6 @@ A sample is `fold(mean + covariance.stretch(step))` for a standard normal step.
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,23 +28,29 @@ class Gaussian(Struct):
     Attributes:
         mean: The centre, before it is folded into the box.
         step_path: The evolution path p_sigma.
-        guest: The best point injected since the last update, as a step. It is ranked with the next samples.
+        injected: The best point injected since the last update, as a step. It is ranked with the next samples.
         stagnation: Watches the generations' median scores.
-        flat: For how many generations in a row the best sample was no better than the median.
+        flat_generations: For how many generations in a row the best sample was no better than the median.
     """
 
     mean: Array = learned("mean", "point")
     covariance: Covariance = learned("covariance")
     step_path: Array = learned("step_path")
-    guest: Population
+    injected: Population
     stagnation: Stagnation = learned("stagnation")
-    flat: Array
+    flat_generations: Array
 
     @classmethod
-    def start(cls, task: Task, mean: Array, sigma: Any, diagonal: bool) -> "Gaussian":
+    def start(cls, task: Task, mean: Array, sigma: float | Array, diagonal: bool) -> "Gaussian":
         zeros = jnp.zeros_like(mean)
-        covariance = Covariance.of(_limit_widths(task.domain, zeros + sigma, mean), diagonal)
-        return cls(mean, covariance, zeros, Population(zeros, task.unheard()), Stagnation.start(task), jnp.int32(0))
+        return cls(
+            mean=mean,
+            covariance=Covariance.of(_limit_widths(task.domain, zeros + sigma, mean), diagonal),
+            step_path=zeros,
+            injected=Population(zeros, task.unheard()),
+            stagnation=Stagnation.start(task),
+            flat_generations=jnp.int32(0),
+        )
 
     def sample(self, domain: Domain, key: Array, count: int) -> tuple[Array, Array]:
         """Points in the box, and the steps behind them."""
@@ -54,31 +59,38 @@ class Gaussian(Struct):
         # The barrier has the points computed once, rather than again in every kernel that reads them.
         return lax.optimization_barrier(points), steps
 
-    def invite(self, domain: Domain, rates: Rates, newcomer: Population) -> "Gaussian":
-        """Take a point from outside as the guest, its step cut to a length that a sample could have."""
+    def inject(self, domain: Domain, rates: Rates, newcomer: Population) -> "Gaussian":
+        """Keep a point from outside if it is the best so far. Its step is cut to a length that a sample could have."""
         move = unfold(domain, newcomer.points, self.mean) - self.mean
         step = self.covariance.whiten(jnp.where(domain.free, move, 0))
         # Dividing by the largest entry first keeps the squares of a far point finite.
         largest = jnp.maximum(jnp.abs(step).max(), 1)
         length = jnp.linalg.norm(step / largest)
-        step = step / largest * jnp.minimum(largest, rates.guest_length / length)
-        welcome = newcomer.score.beats(self.guest.score) & jnp.isfinite(length)
-        return self.replace(guest=select(welcome, Population(step, newcomer.score), self.guest))
+        step = step / largest * jnp.minimum(largest, rates.max_injected_length / length)
+        is_kept = newcomer.score.beats(self.injected.score) & jnp.isfinite(length)
+        return self.replace(injected=select(is_kept, Population(step, newcomer.score), self.injected))
 
     def adapt(self, domain: Domain, rates: Rates, steps: Array, score: Score, heard: Array) -> "Gaussian":
         """One generation's update. Rows that were not `heard` have the worst score, and count for nothing."""
-        score = concatenate(score, repeat(self.guest.score, 1))
-        ranks, heard = score.ranks(), jnp.pad(heard, (0, 1))
-        weights, places = take(rates.weights, ranks), jnp.arange(len(ranks), dtype=jnp.int32)
-        # A failed point never attracts, and the guest never repels.
-        good, bad = jnp.where(score.failed, 0, jnp.maximum(weights, 0)), jnp.where(heard, jnp.minimum(weights, 0), 0)
-        at_best, at_median = (jnp.where(ranks == rank, places, 0) for rank in (0, rates.size.astype(jnp.int32) // 2))
-        good_sum, good_squares, bad_sum, told, *best_and_median = totals(good, good**2, bad, heard, at_best, at_median)
+        # The injected point is the last row of the scores and the weights.
+        score = concatenate(score, repeat(self.injected.score, 1))
+        heard = jnp.pad(heard, (0, 1))
+        ranks = score.ranks()
+        weights = take(rates.weights, ranks)
+        # A failed point never attracts, and the injected one never repels.
+        good = jnp.where(score.failed, 0, jnp.maximum(weights, 0))
+        bad = jnp.where(heard, jnp.minimum(weights, 0), 0)
+        # The rows of the best and the median are found as sums, so that they share a kernel with the other sums.
+        rows = jnp.arange(len(ranks), dtype=jnp.int32)
+        at_best = jnp.where(ranks == 0, rows, 0)
+        at_median = jnp.where(ranks == rates.size.astype(jnp.int32) // 2, rows, 0)
+        sums = totals(good, good**2, bad, heard, at_best, at_median)
+        good_sum, good_squares, bad_sum, num_heard, best_row, median_row = sums
 
         # With no finite value to go by, every rate is zero.
-        informed = (good_sum > 0) & (told > 0)
+        informed = (good_sum > 0) & (num_heard > 0)
         good = jnp.where(informed, good / good_sum, 0)
-        shift = (good[:-1, None] * steps).sum(axis=0) + good[-1] * self.guest.points
+        shift = (good[:-1, None] * steps).sum(axis=0) + good[-1] * self.injected.points
         standard_shift = shift * jnp.where(informed, good_sum * lax.rsqrt(good_squares), 0)
         step_path = (1 - informed * rates.step_path) * self.step_path + rates.step_path_gain * standard_shift
         length = jnp.linalg.norm(step_path)
@@ -90,28 +102,36 @@ class Gaussian(Struct):
         path = (1 - informed * rates.path) * old.path + steady * rates.path_gain * standard_shift
         # A bad step counts by its direction alone, which bounds the variance that it can take away.
         signed = good[:-1] + bad[:-1] * rates.dimension / jnp.maximum(jnp.square(steps).sum(axis=1), 1e-12)
-        scatter = old.scatter(steps, signed) + good[-1] * old.square(self.guest.points)
-        rank_one, rank_mu = informed * rates.rank_one, informed * rates.rank_mu
+        scatter = old.scatter(steps, signed) + good[-1] * old.square(self.injected.points)
+        rank_one = informed * rates.rank_one
+        rank_mu = informed * rates.rank_mu
         kept = 1 - rank_one * jnp.where(steady, 1, (1 - rates.path) ** 2) - rank_mu * (1 + bad_sum)
-        new = old.replace(path=path).learn(kept, rank_one * old.square(path) + rank_mu * scatter, rank_one + rank_mu)
+        update = rank_one * old.square(path) + rank_mu * scatter
+        new = old.replace(path=path).learn(kept, update, rank_one + rank_mu)
 
         mean = self.mean + old.stretch(shift)
-        widening = jnp.where(told > 0, jnp.minimum(new.widths / 2, BLIND_REACH), 0)
+        # If every value has failed, the search looks farther afield.
+        widening = jnp.where(num_heard > 0, jnp.minimum(new.widths / 2, BLIND_REACH), 0)
         widths = jnp.where(informed, new.widths * growth, new.widths + widening)
-        best, median = (take(score, row) for row in best_and_median)
-        watched = (self.stagnation.after(median), jnp.where(clearly_beats(best, median), 0, self.flat + 1))
+        median = take(score, median_row)
+        stagnation = self.stagnation.after(median)
+        flat_generations = jnp.where(clearly_beats(take(score, best_row), median), 0, self.flat_generations + 1)
+        any_heard = num_heard > 0
         return Gaussian(
-            mean,
-            new.replace(widths=_limit_widths(domain, widths, mean)),
-            step_path,
-            self.guest.only(told == 0),
-            *select(told > 0, watched, (self.stagnation, self.flat)),
+            mean=mean,
+            covariance=new.replace(widths=_limit_widths(domain, widths, mean)),
+            step_path=step_path,
+            injected=self.injected.only(num_heard == 0),
+            stagnation=select(any_heard, stagnation, self.stagnation),
+            flat_generations=select(any_heard, flat_generations, self.flat_generations),
         )
 
     def converged(self, domain: Domain, rates: Rates) -> Array:
         """Whether the distribution has shrunk to a point, the values are flat, or their median no longer falls."""
         shrunk = (is_point(self.covariance.widths, self.mean) | ~domain.free).all()
-        return shrunk | (self.flat >= rates.flat_patience) | (self.stagnation.age >= rates.patience)
+        is_flat = self.flat_generations >= rates.max_flat_generations
+        is_stagnant = self.stagnation.age >= rates.max_stagnant_generations
+        return shrunk | is_flat | is_stagnant
 
 
 def _limit_widths(domain: Domain, widths: Array, mean: Array) -> Array:
@@ -119,5 +139,6 @@ def _limit_widths(domain: Domain, widths: Array, mean: Array) -> Array:
     limits = jnp.finfo(widths.dtype)
     least = jnp.maximum(limits.eps / 2 * jnp.abs(mean), math.sqrt(limits.tiny))
     # Where a variable moves in steps, about one sample in three then leaves the mean's cell, at any dimension.
-    least = jnp.maximum(least, domain.cells_at(lambda: fold(domain, mean)) / math.sqrt(8 * math.log(2 + domain.size)))
+    cell_widths = domain.cells_at(lambda: fold(domain, mean))
+    least = jnp.maximum(least, cell_widths / math.sqrt(8 * math.log(2 + domain.size)))
     return jnp.maximum(jnp.minimum(widths, (domain.upper - domain.lower) / 3), least)

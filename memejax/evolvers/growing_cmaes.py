@@ -1,6 +1,7 @@
 """CMA-ES that restarts itself with ever larger populations, in one fixed shape."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,8 @@ from memejax.evolvers.gaussian import Gaussian
 
 # A run that has narrowed is given up when it trails an earlier one by this many times the spread of its values.
 _HOPELESS_SPREADS = 20
+# A run has narrowed when every width is below this share of sigma.
+_NARROW_SHARE = 0.1
 
 
 class GrowingState(CMAESState):
@@ -29,8 +32,8 @@ class GrowingState(CMAESState):
         steps: This generation's steps and their scores, with room for the largest population.
         heard: Which of those rows were told.
         filled: How many rows were asked for.
-        champion: The best point of this run.
-        finished: The champion of a run that the last generation ended, or an empty row.
+        best: The best point of this run.
+        finished: The best point of a run that the last generation ended, or an empty row.
         record: The best score of the runs before this one.
         hopeless: This run has narrowed to values that are all far worse than that.
     """
@@ -38,7 +41,7 @@ class GrowingState(CMAESState):
     steps: Population
     heard: Array
     filled: Array
-    champion: Population = learned("best")
+    best: Population = learned("best")
     finished: Population
     restarts: Array = learned("restarts")
     record: Score = learned("record")
@@ -60,6 +63,14 @@ class GrowingCMAES(CMAES[GrowingState]):
         batches_at_once: Ask for up to this many in one request. Small generations then leave lanes idle, which cost
             a Python objective nothing.
         first_growth: The factor at the first restart. Where one run has failed, a slightly larger one seldom succeeds.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(mj.problems.rastrigin, [(-5, 5)] * 2)
+        >>> algorithm = mj.GrowingCMAES(population_size=6, max_batches=4)
+        >>> state, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 300)
+        >>> sorted(set(history.details["population_size"].tolist()))
+        [6, 12, 24]
     """
 
     max_batches: int | None = static(default=None)
@@ -75,19 +86,28 @@ class GrowingCMAES(CMAES[GrowingState]):
     def _max_batches(self, task: Task) -> int:
         return self.max_batches or min(max(2048 // task.domain.size, 4), 32)
 
-    def _width(self, task: Task) -> int:
+    def _points_per_request(self, task: Task) -> int:
         return self.size(task) * min(self.batches_at_once, self._max_batches(task))
 
-    def _requests(self, task: Task) -> int:
-        """The most in a generation."""
-        return -(-self._max_batches(task) // self.batches_at_once)
+    def _max_requests(self, task: Task) -> int:
+        """The most requests that a generation takes."""
+        return math.ceil(self._max_batches(task) / self.batches_at_once)
 
     def init(self, task: Task, key: Array, start: Array) -> GrowingState:
-        first, capacity = super().init(task, key, start), self._width(task) * self._requests(task)
-        nobody, zero = Population(start, task.unheard()), jnp.int32(0)
-        steps, heard = repeat(first.gaussian.guest, capacity), jnp.zeros(capacity, bool)
+        first = super().init(task, key, start)
+        capacity = self._points_per_request(task) * self._max_requests(task)
+        empty = Population(start, task.unheard())
         return GrowingState(
-            first.gaussian, first.population, steps, heard, zero, nobody, nobody, zero, nobody.score, jnp.bool(False)
+            gaussian=first.gaussian,
+            population=first.population,
+            steps=repeat(first.gaussian.injected, capacity),
+            heard=jnp.zeros(capacity, bool),
+            filled=jnp.int32(0),
+            best=empty,
+            finished=empty,
+            restarts=jnp.int32(0),
+            record=empty.score,
+            hopeless=jnp.bool(False),
         )
 
     def rates(self, task: Task, state: GrowingState) -> Rates:
@@ -97,20 +117,23 @@ class GrowingCMAES(CMAES[GrowingState]):
         return Rates.of(sizes, jnp.minimum(state.restarts, len(sizes) - 1), task.domain.free, self.diagonal)
 
     def plan(self, task: Task) -> Plan:
+        def needs_samples(state: GrowingState) -> Array:
+            return state.filled < self.rates(task, state).size
+
+        def needs_restart(state: GrowingState) -> Array:
+            return state.hopeless | state.gaussian.converged(task.domain, self.rates(task, state))
+
         return (
-            Loop(lambda state: state.filled < self.rates(task, state).size, super().plan(task), self._requests(task)),
+            Loop(needs_samples, super().plan(task), self._max_requests(task)),
             Update(functools.partial(self._adapt, task)),
-            Loop(
-                lambda state: state.hopeless | state.gaussian.converged(task.domain, self.rates(task, state)),
-                (Update(functools.partial(self._restart, task)),),
-            ),
+            Loop(needs_restart, (Update(functools.partial(self._restart, task)),)),
         )
 
     def ask(self, task: Task, state: GrowingState, key: Array) -> Request:
-        width = self._width(task)
-        points, steps = state.gaussian.sample(task.domain, key, width)
-        live = state.filled + jnp.arange(width) < self.rates(task, state).size
-        return Request(points, None if width == self.size(task) else live, steps)
+        count = self._points_per_request(task)
+        points, steps = state.gaussian.sample(task.domain, key, count)
+        live = state.filled + jnp.arange(count) < self.rates(task, state).size
+        return Request(points, None if count == self.size(task) else live, steps)
 
     def tell(self, task: Task, state: GrowingState, request: Request, reply: Reply, key: Array) -> GrowingState:
         steps, heard = jax.tree.map(
@@ -121,23 +144,27 @@ class GrowingCMAES(CMAES[GrowingState]):
         batch = Population(request.points, reply.score)
         first = slice(self.size(task))
         population = select(reply.heard[first], take(batch, first), state.population)
-        state = state.replace(population=population, steps=steps, heard=heard, filled=state.filled + self._width(task))
-        return _challenge(state, batch)
+        state = state.replace(
+            population=population, steps=steps, heard=heard, filled=state.filled + self._points_per_request(task)
+        )
+        return _keep_best(state, batch)
+
+    def _is_hopeless(self, task: Task, state: GrowingState) -> Array:
+        """Such a run is cut short, because polishing a poor optimum would take as long again as finding it."""
+        batch = state.population.score
+        best = take(batch, batch.order()[0])
+        worst = take(batch, batch.order()[-1])
+        behind = state.record.gain_over(state.best.score)
+        is_narrow = (state.gaussian.covariance.widths < _NARROW_SHARE * self.sigma).all(where=task.domain.free)
+        is_far_behind = best.gain_over(worst) < behind / _HOPELESS_SPREADS
+        return is_narrow & ~state.best.score.failed & is_far_behind & (behind > 0)
 
     def _adapt(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
-        nothing, batch = jnp.zeros_like(state.heard), state.population.score
-        best, worst = (take(batch, batch.order()[place]) for place in (0, -1))
-        # Polishing a poor optimum would take as long again as finding it.
-        behind = state.record.gain_over(state.champion.score)
-        narrow = (state.gaussian.covariance.widths < 0.1 * self.sigma).all(where=task.domain.free)
+        rates = self.rates(task, state)
+        nothing = jnp.zeros_like(state.heard)
         return state.replace(
-            hopeless=narrow
-            & ~state.champion.score.failed
-            & (best.gain_over(worst) < behind / _HOPELESS_SPREADS)
-            & (behind > 0),
-            gaussian=state.gaussian.adapt(
-                task.domain, self.rates(task, state), state.steps.points, state.steps.score, state.heard
-            ),
+            hopeless=self._is_hopeless(task, state),
+            gaussian=state.gaussian.adapt(task.domain, rates, state.steps.points, state.steps.score, state.heard),
             steps=state.steps.only(nothing),
             heard=nothing,
             filled=jnp.int32(0),
@@ -147,9 +174,9 @@ class GrowingCMAES(CMAES[GrowingState]):
     def _restart(self, task: Task, state: GrowingState, key: Array) -> GrowingState:
         return state.replace(
             gaussian=Gaussian.start(task, task.domain.sample(key, 1)[0], self.sigma, self.diagonal),
-            champion=state.champion.only(jnp.asarray(False)),
-            finished=state.champion.only(~state.hopeless),
-            record=select(state.champion.score.beats(state.record), state.champion.score, state.record),
+            best=state.best.only(jnp.asarray(False)),
+            finished=state.best.only(~state.hopeless),
+            record=select(state.best.score.beats(state.record), state.best.score, state.record),
             hopeless=jnp.bool(False),
             restarts=state.restarts + 1,
         )
@@ -157,7 +184,7 @@ class GrowingCMAES(CMAES[GrowingState]):
     def observe(
         self, task: Task, state: GrowingState, points: Array, reply: Reply, slots: Array | None = None
     ) -> GrowingState:
-        return _challenge(super().observe(task, state, points, reply, slots), Population(points, reply.score))
+        return _keep_best(super().observe(task, state, points, reply, slots), Population(points, reply.score))
 
     def summary(self, task: Task, state: GrowingState) -> Summary:
         """It never converges, since it restarts itself."""
@@ -168,6 +195,6 @@ class GrowingCMAES(CMAES[GrowingState]):
         return super().summary(task, state).replace(converged=False, optimum=state.finished, details=details)
 
 
-def _challenge(state: GrowingState, candidates: Population) -> GrowingState:
+def _keep_best(state: GrowingState, candidates: Population) -> GrowingState:
     best = candidates.best()
-    return state.replace(champion=select(best.score.beats(state.champion.score), best, state.champion))
+    return state.replace(best=select(best.score.beats(state.best.score), best, state.best))

@@ -10,7 +10,7 @@ from jax import Array
 from memejax.core import random
 from memejax.spaces.domain import Domain
 
-Mutation = Callable[[Array, Domain, Array, Array], Array]
+type Mutation = Callable[[Array, Domain, Array, Array], Array]
 
 
 def gaussian(key: Array, domain: Domain, points: Array, widths: Array) -> Array:

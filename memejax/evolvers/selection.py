@@ -21,11 +21,13 @@ def proportionate(key: Array, score: Score, count: int, baseline: Score) -> Arra
     if score.violation is not None:
         # Gains in value and in violation have no common unit, so mixed populations are weighed by rank.
         by_rank = jnp.where(score.failed, 0, rows(score) - score.ranks())
-        weights = jnp.where(((score.violation == baseline.violation) | score.failed).all(), weights, by_rank)
+        equally_violated = ((score.violation == baseline.violation) | score.failed).all()
+        weights = jnp.where(equally_violated, weights, by_rank)
     return random.roulette(key, jnp.where(weights.max() > 0, weights, ~score.failed), (count,))
 
 
 def worst_of(score: Score) -> Score:
     """The worst score that has not failed; a failed one only if all have."""
     violation = None if score.violation is None else jnp.where(score.failed, jnp.inf, -score.violation)
-    return take(score, Score(jnp.where(score.failed, jnp.inf, -score.value), violation).argbest())
+    negated = Score(jnp.where(score.failed, jnp.inf, -score.value), violation)
+    return take(score, negated.argbest())

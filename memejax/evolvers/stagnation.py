@@ -1,7 +1,5 @@
 """Tests for a search that has run its course. None depends on the scale of the objective."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,9 +17,10 @@ def resolution() -> float:
     return max(4 * float(jnp.finfo(jnp.result_type(float)).eps), 1e-13)
 
 
-def clearly_beats(score: Score, other: Score, share: Any = None) -> Array:
-    """Better by more than a `share` of the score, or than rounding could explain."""
-    return score.gain_over(other) > (resolution() if share is None else share) * score.size_beside(other)
+def clearly_beats(score: Score, other: Score, share: float | Array | None = None) -> Array:
+    """Better by more than a `share` of the score, or by default than rounding could explain."""
+    share = resolution() if share is None else share
+    return score.gain_over(other) > share * score.size_beside(other)
 
 
 def is_point(widths: Array, centre: Array) -> Array:
@@ -40,12 +39,13 @@ class Stagnation(Struct):
     def start(cls, task: Task) -> "Stagnation":
         return cls(task.unheard(), jnp.int32(0))
 
-    def after(self, score: Score, share: Any = None) -> "Stagnation":
+    def after(self, score: Score, share: float | Array | None = None) -> "Stagnation":
         improved = clearly_beats(score, self.record, share)
         return Stagnation(select(improved, score, self.record), jnp.where(improved, 0, self.age + 1))
 
     def region(self, domain: Domain) -> Domain:
         """Where to draw random points: the home region, which widens toward the bounds until a value is finite."""
         reach = jnp.where(self.record.failed, BLIND_REACH * self.age, 0)
-        lower, upper = domain.clip(domain.home_lower - reach), domain.clip(domain.home_upper + reach)
+        lower = domain.clip(domain.home_lower - reach)
+        upper = domain.clip(domain.home_upper + reach)
         return domain.replace(home_lower=lower, home_upper=upper)

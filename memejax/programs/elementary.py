@@ -7,7 +7,6 @@ relatively for exp and log, absolutely for sin and cos.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -72,7 +71,9 @@ def _holds_large_angle(row: Array) -> Array:
     return sizes.max() > size(np.float32(LARGEST_ANGLE))
 
 
-def _wave(exact: Callable[[Array], Array], shift: float, row: Callable[[], Array], is_small: Any = False) -> Array:
+def _wave(
+    exact: Callable[[Array], Array], shift: float, row: Callable[[], Array], is_small: bool | Array = False
+) -> Array:
     """`sin(row() + shift * pi)`. A row with a large angle is left to `exact`, unless it is known to have none.
 
     The row is read anew in each branch, which spares a copy.
@@ -81,7 +82,10 @@ def _wave(exact: Callable[[Array], Array], shift: float, row: Callable[[], Array
     def quick() -> Array:
         x = row()
         half_turns = lax.round(x * (1 / math.pi) + shift, lax.RoundingMethod.TO_NEAREST_EVEN)
-        angle = _float(_bits(_remainder(x, half_turns - shift, _PI)) ^ (_bits(half_turns + _ROUNDER) << 31))
+        remainder = _remainder(x, half_turns - shift, _PI)
+        # An odd number of half turns flips the sign.
+        sign_bit = _bits(half_turns + _ROUNDER) << 31
+        angle = _float(_bits(remainder) ^ sign_bit)
         return lax.clamp(np.float32(-1), angle * polynomial(_SINE, angle * angle), np.float32(1))
 
     large = lax.cond(is_small, lambda: jnp.bool(False), lambda: _holds_large_angle(row()))

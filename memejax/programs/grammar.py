@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import overload
 
 import numpy as np
+from jax import Array
 
 from memejax.programs.primitives import Primitive
 
@@ -53,12 +54,18 @@ class Grammar:
         """Random programs hold only the symbols from this one on."""
         return CONSTANT + (self.constants is None)
 
-    def arity(self, symbols: Any) -> Any:
-        """By comparisons, which vectorise where a table would not. An empty place has none."""
+    def arity(self, symbols: Array) -> Array:
+        """Each symbol's arity, by comparisons, which vectorise where a table would not. An empty place has 0."""
         steps = ((symbols >= self.count_up_to(arity)).astype(np.int32) for arity in range(self.max_arity))
         return sum(steps, 0 * symbols)
 
-    def count_up_to(self, arity: Any) -> Any:
+    @overload
+    def count_up_to(self, arity: int) -> int: ...
+
+    @overload
+    def count_up_to(self, arity: Array) -> Array: ...
+
+    def count_up_to(self, arity: int | Array) -> int | Array:
         """How many symbols take at most `arity` arguments."""
         counts = np.bincount(self.arities).tolist()
         return sum((arity >= own) * count for own, count in enumerate(counts))

@@ -6,7 +6,7 @@ folded into the programs or the rows instead, and a derivative is a linear map t
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,12 @@ from memejax.programs.schedules import LOCKSTEP, SERIAL, Schedule, in_chunks
 
 # The nodes times rows that are worth a hand-over to another CPU device.
 _WORK_TO_SHARE = 2**21
+# A node's fixed cost is about that of this many rows.
+_OVERHEAD_ROWS = 64
 
-Along = Literal["constants", "inputs"]
+type Along = Literal["constants", "inputs"]
+# What `vmap` maps over in each argument, or None.
+type Axes = tuple[int | None, ...]
 
 # symbols and constants [programs, nodes], inputs [1 or programs, variables, rows] -> [programs, outputs, rows]
 _evaluate = Primitive("evaluate_programs")
@@ -34,11 +38,14 @@ _linearised = Primitive("linearised_programs")
 
 def evaluate(grammar: Grammar, symbols: Array, constants: Array, inputs: Array, pinned: bool = False) -> Array:
     """The outputs. If the user has configured several CPU devices they share the programs, unless `pinned` to one."""
-    run, programs = functools.partial(_evaluate.bind, grammar=grammar), len(symbols)
-    worthwhile = symbols.size * (inputs.shape[-1] + 64) >= _WORK_TO_SHARE and programs >= jax.local_device_count() > 1
+    run = functools.partial(_evaluate.bind, grammar=grammar)
+    programs = len(symbols)
+    work = symbols.size * (inputs.shape[-1] + _OVERHEAD_ROWS)
+    worthwhile = work >= _WORK_TO_SHARE and programs >= jax.local_device_count() > 1
     if pinned or not worthwhile or jax.default_backend() != "cpu":
         return run(symbols, constants, inputs)
-    mesh, split = Mesh(jax.local_devices(), "programs"), PartitionSpec("programs")
+    mesh = Mesh(jax.local_devices(), "programs")
+    split = PartitionSpec("programs")
     in_use = [jax.sharding.get_abstract_mesh(), *(jax.typeof(each).sharding.mesh for each in (symbols, inputs))]
     if not all(each.empty or each == mesh.abstract_mesh for each in in_use):
         return run(symbols, constants, inputs)
@@ -53,8 +60,10 @@ def evaluate(grammar: Grammar, symbols: Array, constants: Array, inputs: Array, 
 
 
 def _push_forward(grammar: Grammar, symbols: Array, tape: Tape, along: Along, tangents: Array) -> Array:
+    """The change in the outputs for a change in the constants or the inputs, from the tape's derivatives."""
     is_root = (tape.parents == np.arange(grammar.max_nodes)[None]) & (symbols != EMPTY)
-    dtype, product = tape.slopes.dtype, functools.partial(jnp.einsum, precision="highest")
+    dtype = tape.slopes.dtype
+    product = functools.partial(jnp.einsum, precision="highest")
     output = jax.nn.one_hot(jnp.cumsum(is_root, axis=1) - 1, grammar.outputs, dtype=dtype)
     if along == "constants":
         weights = jnp.where((symbols == CONSTANT)[:, None, None], tangents[:, :, None] * output.mT[:, None], 0)
@@ -64,9 +73,10 @@ def _push_forward(grammar: Grammar, symbols: Array, tape: Tape, along: Along, ta
     return (jacobian[:, None] * tangents[:, :, None]).sum(axis=3)
 
 
-def _linear_shape(grammar: Grammar, vectors: Any, rows: int, along: Along, transposed: bool) -> tuple[int, ...]:
-    own = (grammar.max_nodes,) if along == "constants" else (len(grammar.variables), rows)
-    return (*vectors.shape[:2], *(own if transposed else (grammar.outputs, rows)))
+def _linear_shape(grammar: Grammar, vectors: Array, rows: int, along: Along, transposed: bool) -> tuple[int, ...]:
+    argument_shape = (grammar.max_nodes,) if along == "constants" else (len(grammar.variables), rows)
+    result_shape = argument_shape if transposed else (grammar.outputs, rows)
+    return (*vectors.shape[:2], *result_shape)
 
 
 def linearised(schedule: Schedule, *arrays: Array, grammar: Grammar, along: Along, transposed: bool) -> Array:
@@ -83,7 +93,7 @@ def linearised(schedule: Schedule, *arrays: Array, grammar: Grammar, along: Alon
     return in_chunks(chunk, schedule.room // (grammar.max_nodes * rows), *arrays)
 
 
-def _into_programs(arrays: tuple[Array, ...], axes: tuple[int | None, ...]) -> tuple[list[Array], int]:
+def _into_programs(arrays: tuple[Array, ...], axes: Axes) -> tuple[list[Array], int]:
     """The arrays with their batch axis folded into the programs, and the size of the batch."""
     count = next(array.shape[axis] for array, axis in zip(arrays, axes, strict=True) if axis is not None)
     fronted = [
@@ -96,9 +106,11 @@ def _into_programs(arrays: tuple[Array, ...], axes: tuple[int | None, ...]) -> t
     return folded, count
 
 
-def _batch_evaluate(arrays: tuple[Array, ...], axes: tuple[Any, ...], grammar: Grammar) -> tuple[Array, int]:
-    if axes[0] is None and axes[1] is None:
-        inputs = jnp.moveaxis(arrays[2], axes[2], 2)
+def _batch_evaluate(arrays: tuple[Array, ...], axes: Axes, grammar: Grammar) -> tuple[Array, int]:
+    symbols_axis, constants_axis, inputs_axis = axes
+    if symbols_axis is None and constants_axis is None and inputs_axis is not None:
+        # Only the inputs differ, so the batch becomes more rows.
+        inputs = jnp.moveaxis(arrays[2], inputs_axis, 2)
         outputs = evaluate(grammar, arrays[0], arrays[1], inputs.reshape(*inputs.shape[:2], -1))
         return outputs.reshape(*outputs.shape[:2], *inputs.shape[2:]), 2
     folded, count = _into_programs(arrays, axes)
@@ -106,9 +118,11 @@ def _batch_evaluate(arrays: tuple[Array, ...], axes: tuple[Any, ...], grammar: G
     return outputs.reshape(count, -1, *outputs.shape[1:]), 0
 
 
-def _batch_linearised(arrays: tuple[Array, ...], axes: tuple[Any, ...], **settings: Any) -> tuple[Array, int]:
-    if all(axis is None for axis in axes[:3]):
-        vectors = jnp.moveaxis(arrays[3], axes[3], 1)
+def _batch_linearised(arrays: tuple[Array, ...], axes: Axes, **settings: object) -> tuple[Array, int]:
+    *primal_axes, vectors_axis = axes
+    if all(axis is None for axis in primal_axes) and vectors_axis is not None:
+        # Only the vectors differ, so the batch becomes more directions.
+        vectors = jnp.moveaxis(arrays[3], vectors_axis, 1)
         result = _linearised.bind(*arrays[:3], vectors.reshape(len(vectors), -1, *vectors.shape[3:]), **settings)
         return result.reshape(*vectors.shape[:3], *result.shape[2:]), 1
     folded, count = _into_programs(arrays, axes)
@@ -116,7 +130,9 @@ def _batch_linearised(arrays: tuple[Array, ...], axes: tuple[Any, ...], **settin
     return result.reshape(count, -1, *result.shape[1:]), 0
 
 
-def _differentiate(primals: tuple[Array, ...], tangents: tuple[Any, ...], grammar: Grammar) -> tuple[Array, Array]:
+def _differentiate(
+    primals: tuple[Array, ...], tangents: tuple[Array | ad.Zero, ...], grammar: Grammar
+) -> tuple[Array, Array]:
     for each in grammar.functions:
         each.require_derivative()
 
@@ -124,28 +140,27 @@ def _differentiate(primals: tuple[Array, ...], tangents: tuple[Any, ...], gramma
         each = jnp.broadcast_to(tangent, (len(primals[0]), *tangent.shape[1:]))[:, None]
         return _linearised.bind(*primals, each, grammar=grammar, along=along, transposed=False)[:, 0]
 
-    moving: dict[Along, Any] = {"constants": tangents[1], "inputs": tangents[2]}
+    moving: dict[Along, Array | ad.Zero] = {"constants": tangents[1], "inputs": tangents[2]}
     changes = [change(along, tangent) for along, tangent in moving.items() if not isinstance(tangent, ad.Zero)]
     outputs = _evaluate.bind(*primals, grammar=grammar)
     return outputs, functools.reduce(jnp.add, changes) if changes else jnp.zeros_like(outputs)
 
 
-def _transpose(cotangent: Any, *arrays: Any, transposed: bool, **settings: Any) -> tuple[Any, ...]:
-    return (
-        None,
-        None,
-        None,
-        _linearised.bind(*arrays[:3], ad.instantiate_zeros(cotangent), transposed=not transposed, **settings),
-    )
+def _transpose(
+    cotangent: Array | ad.Zero, *arrays: Array, transposed: bool, **settings: object
+) -> tuple[Array | None, ...]:
+    """The map is linear only in its vectors, so the programs and the inputs get no cotangent."""
+    vectors = _linearised.bind(*arrays[:3], ad.instantiate_zeros(cotangent), transposed=not transposed, **settings)
+    return None, None, None, vectors
 
 
-def _no_second_derivative(*_: Any, **__: Any) -> None:
+def _no_second_derivative(*_: object, **__: object) -> None:
     raise NotImplementedError("programs have first derivatives only")
 
 
 def _register(primitive: Primitive, shape: Callable[..., tuple], run: Callable[..., Array]) -> None:
     @functools.cache
-    def jitted(**settings: Any) -> Callable[..., Array]:
+    def jitted(**settings: object) -> Callable[..., Array]:
         return jax.jit(functools.partial(primitive.bind, **settings))
 
     primitive.def_impl(lambda *arrays, **settings: jitted(**settings)(*arrays))

@@ -6,13 +6,14 @@ for each level of the stack. A step applies one function, and pushes leaves unti
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.scheduling_groups import xla_metadata_call
+from jax.typing import DTypeLike
 
 from memejax.programs.grammar import CONSTANT, EMPTY, Grammar
 from memejax.programs.primitives import Primitive
@@ -21,11 +22,11 @@ from memejax.programs.primitives import Primitive
 _NESTS_CALLS = jax.__version_info__ >= (0, 12)
 
 
-def _at(array: Array, index: Any) -> Array:
+def _at(array: Array, index: int | Array) -> Array:
     return lax.dynamic_index_in_dim(array, index, 0, keepdims=False, allow_negative_indices=False)
 
 
-def _put(array: Array, index: Any, entry: Array) -> Array:
+def _put(array: Array, index: int | Array, entry: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, entry, index, 0, allow_negative_indices=False)
 
 
@@ -44,7 +45,7 @@ class Tape(NamedTuple):
     slopes: Array
 
 
-def blank_rows(grammar: Grammar, width: int, dtype: Any) -> Array:
+def blank_rows(grammar: Grammar, width: int, dtype: DTypeLike) -> Array:
     return jnp.zeros((len(grammar.variables) + grammar.stack_size + 1, width), dtype)
 
 
@@ -62,21 +63,24 @@ class Machine(NamedTuple):
     grammar: Grammar
     symbols: Array
     constants: Array
-    program: Any
+    program: int | Array
     small: Array | None = None
 
-    def _entry(self, table: Array, node: Any) -> Array:
+    def _entry(self, table: Array, node: int | Array) -> Array:
         index = (jnp.int32(self.program), jnp.int32(node))
         return lax.dynamic_slice(table, index, (1, 1), allow_negative_indices=False).reshape(())
 
-    def _one_task(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _one_task(self, function: Callable[..., Position], *arguments: Position) -> Position:
         """On a CPU, XLA compiles a loop as one function only if its body has at most eight tasks."""
-        return (xla_metadata_call(function, inlineable="false") if _NESTS_CALLS else function)(*arguments)
+        call = xla_metadata_call(function, inlineable="false") if _NESTS_CALLS else function
+        return call(*arguments)
 
     def _push(self, at: Position) -> Position:
         return Position(at.node - 1, at.level + 1, _put(at.stack, at.level, at.node))
 
     def _seek(self, at: Position) -> Position:
+        """Push leaves until a function is due, or the program has ended."""
+
         def is_leaf(at: Position) -> Array:
             return (at.node >= 0) & (self._entry(self.symbols, at.node) < self.grammar.first_function)
 
@@ -89,7 +93,8 @@ class Machine(NamedTuple):
 
         return self._one_task(begin)
 
-    def _value(self, rows: Array, stack: Array, level: Any) -> Array:
+    def _value(self, rows: Array, stack: Array, level: int | Array) -> Array:
+        """The row of the node at a level of the stack: a constant, an input or that level's register."""
         node = _at(stack, level)
         symbol = self._entry(self.symbols, node)
         row = jnp.where(symbol < self.grammar.first_function, symbol - 1, len(self.grammar.variables) + level)
@@ -98,10 +103,10 @@ class Machine(NamedTuple):
     def outputs(self, rows: Array, end: Position) -> Array:
         return jnp.stack([self._value(rows, end.stack, level) for level in reversed(range(self.grammar.outputs))])
 
-    def _dispatch(self, rows: Array, at: Position, work: Callable[..., Any]) -> Any:
+    def _dispatch[Result](self, rows: Array, at: Position, work: Callable[..., Result]) -> Result:
         """`work(primitive, rows, *operands)` for the node that is due, behind a real branch."""
 
-        def branch(primitive: Primitive) -> Any:
+        def branch(primitive: Primitive) -> Result:
             operands = (self._value(rows, at.stack, at.level - 1 - index) for index in range(primitive.arity))
             return work(primitive, rows[0], *operands)
 
@@ -109,6 +114,7 @@ class Machine(NamedTuple):
         return lax.switch(choice, [functools.partial(branch, each) for each in self.grammar.functions])
 
     def _finish(self, rows: Array, at: Position, result: Array) -> tuple[Array, Position]:
+        """Replace the arguments on the stack by the result, and go on to the next function."""
         level = at.level - self.grammar.arity(self._entry(self.symbols, at.node))
         # The row is written outside the branches. Inside them, XLA would copy the whole array.
         rows = _put(rows, len(self.grammar.variables) + level, result)
@@ -135,7 +141,9 @@ class Machine(NamedTuple):
 
         def with_slopes(primitive: Primitive, like: Array, *operands: Array) -> tuple[Array, ...]:
             result, pull_back = jax.vjp(functools.partial(apply_to_rows, primitive, like), *operands)
-            return result, *pull_back(jnp.ones_like(result)), *[result] * (self.grammar.max_arity - primitive.arity)
+            # Every branch must return as many rows. Those beyond the function's arity are not used.
+            padding = [result] * (self.grammar.max_arity - primitive.arity)
+            return result, *pull_back(jnp.ones_like(result)), *padding
 
         result, *slopes = self._dispatch(rows, at, with_slopes)
         arity = self.grammar.arity(self._entry(self.symbols, at.node))
@@ -146,13 +154,15 @@ class Machine(NamedTuple):
 
 
 def apply_to_rows(primitive: Primitive, like: Array, *operands: Array) -> Array:
+    """The primitive on each column. `like` gives the length and the dtype, since there may be no operands."""
+
     def one(*numbers: Array) -> Array:
         return jnp.asarray(primitive.function(*numbers), like.dtype)
 
     return jax.vmap(one, axis_size=len(like))(*operands)
 
 
-def chain(tape: Tape, size: Any) -> Tape:
+def chain(tape: Tape, size: int | Array) -> Tape:
     """The chain rule, from the roots down. A derivative that is not finite counts as 0."""
 
     def link(node: Array, slopes: Array) -> Array:

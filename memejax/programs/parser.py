@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from memejax.programs.grammar import CONSTANT, Grammar
 from memejax.programs.primitives import BUILT_IN, PROTECTED
-from memejax.programs.text import BINDING, NEGATION
+from memejax.programs.text import BINDING, COMPARISON, NEGATION
 
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>[^\W\d]\w*)|`(?P<quoted>(?:[^`]|``)*)`"
@@ -15,6 +15,11 @@ _TOKEN = re.compile(
 )
 _INFIX = {each.sign: each.name for each in BUILT_IN.values() if each.arity == 2 and each.sign}
 _SHORT_POWERS = {"2": "square", "3": "cube"}
+# Messages quote a formula whole up to this length, and otherwise this many characters to each side of the fault.
+_MAX_QUOTED = 80
+_CONTEXT = 30
+# Messages list up to this many known names, and otherwise only those that are like the unknown one.
+_MAX_LISTED = 20
 
 
 class Tree(NamedTuple):
@@ -44,20 +49,33 @@ def _number(value: float, literal: str = "") -> Tree:
 
 
 class _Parser:
+    """Reads by precedence climbing. The current `token` is of a `kind` from `_TOKEN`, and starts `at` a character."""
+
     def __init__(self, grammar: Grammar, text: str) -> None:
-        self.grammar, self.text, self.tokens = grammar, text, _TOKEN.finditer(text)
+        self.grammar = grammar
+        self.text = text
+        self.tokens = _TOKEN.finditer(text)
         self.variables = {name: symbol for symbol, name in enumerate(grammar.variables, 1)}
         own = {each.name: symbol for symbol, each in enumerate(grammar.functions, grammar.first_function)}
         self.functions = {plain: own[guarded] for plain, guarded in PROTECTED.items() if guarded in own} | own
-        self.kind, self.token, self.at = "", "", 0
+        self.kind = ""
+        self.token = ""
+        self.at = 0
         self.advance()
 
     def advance(self) -> None:
         match = next(self.tokens, None)
-        self.kind = match.lastgroup or "" if match else "end"
-        self.token, self.at = (match[self.kind], match.start()) if match else ("", len(self.text))
+        if match is None:
+            self.kind = "end"
+            self.token = ""
+            self.at = len(self.text)
+        else:
+            self.kind = match.lastgroup or ""
+            self.token = match[self.kind]
+            self.at = match.start()
 
     def takes(self, *signs: str) -> bool:
+        """Whether the current token is one of the signs, in which case it is passed. The end is the sign ''."""
         found = self.kind in ("sign", "end") and self.token in signs
         if found:
             self.advance()
@@ -65,17 +83,18 @@ class _Parser:
 
     def fail(self, reason: str, at: int | None = None) -> NoReturn:
         at = self.at if at is None else at
-        shown = self.text if len(self.text) <= 80 else f"...{self.text[max(at - 30, 0) : at + 30]}..."
+        shown = self.text
+        if len(shown) > _MAX_QUOTED:
+            shown = f"...{self.text[max(at - _CONTEXT, 0) : at + _CONTEXT]}..."
         raise ValueError(f"cannot read {shown!r}: {reason} (at character {at + 1})") from None
 
     def expected(self, what: str) -> NoReturn:
         self.fail(f"expected {what}, but found {'the end' if self.kind == 'end' else repr(self.token[:30])}")
 
     def unknown(self, kind: str, name: str, known: list[str], at: int) -> NoReturn:
-        near = difflib.get_close_matches(name[:100], known) if len(known) > 20 else known
-        self.fail(
-            f"{name[:30]!r} is not a {kind} of this space" + (f", which has {', '.join(near)}" if near else ""), at
-        )
+        near = difflib.get_close_matches(name[:100], known) if len(known) > _MAX_LISTED else known
+        hint = f", which has {', '.join(near)}" if near else ""
+        self.fail(f"{name[:30]!r} is not a {kind} of this space{hint}", at)
 
     def joined(self, head: list[tuple[int, float]], trees: list[Tree]) -> list[tuple[int, float]]:
         nodes = head + [node for tree in trees for node in tree.nodes]
@@ -103,14 +122,18 @@ class _Parser:
         return trees
 
     def expression(self, least: int = 0) -> Tree:
-        left, compared = self.operand(), False
+        """An expression whose operators all bind at least this tightly."""
+        left = self.operand()
+        compared = False
         while self.kind == "sign" and BINDING.get(sign := self.token.replace("^", "**"), -1) >= least:
-            at, binding = self.at, BINDING[sign]
-            if compared and binding == 1:
+            at = self.at
+            binding = BINDING[sign]
+            if compared and binding == COMPARISON:
                 self.fail("comparisons cannot be chained without brackets")
             self.advance()
             right = self.expression(NEGATION if sign == "**" else binding + 1)
-            left, compared = self.infix(sign, left, right, at), binding == 1
+            left = self.infix(sign, left, right, at)
+            compared = binding == COMPARISON
         return left
 
     def infix(self, sign: str, left: Tree, right: Tree, at: int) -> Tree:
@@ -136,7 +159,9 @@ class _Parser:
         return self.call("neg", [tree], at)
 
     def operand(self) -> Tree:
-        kind, token, at = self.kind, self.token, self.at
+        kind = self.kind
+        token = self.token
+        at = self.at
         if self.takes("-"):
             return self.negation(at)
         if self.takes("+"):

@@ -1,7 +1,7 @@
 """Probabilistic incremental program evolution."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -19,7 +19,7 @@ from memejax.evolvers.stagnation import Stagnation
 from memejax.programs.prototype import Prototype
 from memejax.programs.space import Programs, is_one_program, program_parts
 
-_MOST_ELITIST_STEPS = 256
+_MAX_ELITIST_STEPS = 256
 _REPORTED_LEVELS = 3
 
 
@@ -28,16 +28,17 @@ class PIPEState(Struct):
 
     Attributes:
         elite: The best program so far.
-        guest: The best program from outside since the last generation. It competes with the next one's samples.
-        elitist: The next step is an elitist one. `sure` says that there may be something to prune.
+        injected: The best program from outside since the last generation. It competes with the next one's samples.
+        elitist: Whether the next step learns from the elite.
+        may_prune: Whether some symbol is so likely that there may be subtrees to prune.
     """
 
     prototype: Prototype = learned("prototype")
     samples: Population = learned("samples")
     elite: Population = learned("elite")
-    guest: Population
+    injected: Population
     elitist: Array
-    sure: Array
+    may_prune: Array
     stagnation: Stagnation = learned("stagnation")
 
 
@@ -51,6 +52,7 @@ class PIPE(Algorithm[PIPEState]):
 
     Args:
         population_size: The programs in a generation.
+        epsilon: See above. It keeps the ratio finite where a value is 0.
         learning_rate: See above. Each pass over b's nodes moves them by `step_share` of it.
         elitist_rate: The chance that a step learns from the elite instead. It evaluates nothing, so it is taken
             within the `step` before it.
@@ -61,23 +63,31 @@ class PIPE(Algorithm[PIPEState]):
         prune_threshold: Where a symbol's probability is above this, the subtrees that it does not use are reset.
         dependent: Keep a node's probabilities apart for each function that its parent may be.
         patience: It has converged after this many evaluations without a gain of `least_gain`, as a share of the value.
+
+    Example:
+        >>> import memejax as mj
+        >>> space = mj.Programs(["x"], ["add", "mul"], max_depth=2, max_nodes=7)
+        >>> problem = mj.Problem(lambda program: (space.evaluate(program, [3.0]) - 12) ** 2, space)
+        >>> state = mj.init(mj.PIPE(population_size=10), problem, 0)
+        >>> state.search.prototype.probabilities.shape  # nodes, rows, symbols
+        (7, 1, 4)
     """
 
     searches_any_space = True
 
     population_size: int = static(default=64)
-    learning_rate: Any = 0.02
-    epsilon: Any = 1e-6
-    step_share: Any = 0.1
-    elitist_rate: Any = 0.01
-    mutation_rate: Any = 0.8
-    mutation_size: Any = 0.4
-    leaf_share: Any = 0.5
-    constant_threshold: Any = 0.3
-    prune_threshold: Any = 0.999999
+    learning_rate: float | Array = 0.02
+    epsilon: float | Array = 1e-6
+    step_share: float | Array = 0.1
+    elitist_rate: float | Array = 0.01
+    mutation_rate: float | Array = 0.8
+    mutation_size: float | Array = 0.4
+    leaf_share: float | Array | None = 0.5
+    constant_threshold: float | Array = 0.3
+    prune_threshold: float | Array = 0.999999
     dependent: bool = static(default=False)
-    patience: Any = 20_000
-    least_gain: Any = 0.01
+    patience: float | Array = 20_000
+    least_gain: float | Array = 0.01
 
     def __post_init__(self) -> None:
         require_size("population_size", self.population_size)
@@ -93,15 +103,21 @@ class PIPE(Algorithm[PIPEState]):
         require_range("least_gain", self.least_gain, 0, 1)
 
     @classmethod
-    def literal(cls, **settings: Any) -> Self:
+    def literal(cls, **settings: object) -> Self:
         """The published settings, without restarts, and any `settings` on top."""
         return cls(10, learning_rate=0.01, mutation_rate=0.4, leaf_share=0.8, patience=math.inf).replace(**settings)
 
     def init(self, task: Task, key: Array, start: Array) -> PIPEState:
         prototype = Prototype.new(_space_of(task), key, self.leaf_share, self.dependent)
-        nothing, no = Population(start, task.unheard()), jnp.bool(False)
+        empty = Population(start, task.unheard())
         return PIPEState(
-            prototype, repeat(nothing, self.population_size), nothing, nothing, no, no, Stagnation.start(task)
+            prototype=prototype,
+            samples=repeat(empty, self.population_size),
+            elite=empty,
+            injected=empty,
+            elitist=jnp.bool(False),
+            may_prune=jnp.bool(False),
+            stagnation=Stagnation.start(task),
         )
 
     def ask(self, task: Task, state: PIPEState, key: Array) -> Request:
@@ -113,36 +129,41 @@ class PIPE(Algorithm[PIPEState]):
 
     def tell(self, task: Task, state: PIPEState, request: Request, reply: Reply, key: Array) -> PIPEState:
         samples = Population(request.points, reply.score)
-        best = state.guest.or_better(task.domain, samples.best(task.domain))
+        best = state.injected.or_better(task.domain, samples.best(task.domain))
         elite = best if task.noisy else state.elite.or_better(task.domain, best)
-        nobody, stagnation = state.guest.only(jnp.bool(False)), state.stagnation.after(elite.score, self.least_gain)
-        state = state.replace(samples=samples, elite=elite, guest=nobody, stagnation=stagnation)
+        state = state.replace(
+            samples=samples,
+            elite=elite,
+            injected=state.injected.only(jnp.bool(False)),
+            stagnation=state.stagnation.after(elite.score, self.least_gain),
+        )
         return self._learn(task, state, best, key, mutate=True)
 
-    def _learn(self, task: Task, state: PIPEState, teacher: Population, key: Array, mutate: bool) -> PIPEState:
+    def _learn(self, task: Task, state: PIPEState, target: Population, key: Array, mutate: bool) -> PIPEState:
         mutation_key, elitist_key = random.split(key)
-        path = state.prototype.path(_space_of(task).unravel(teacher.points))
-        gain = self.learning_rate * self._closeness(state.elite.score, teacher.score)
-        prototype = state.prototype.toward(
-            path, jnp.where(teacher.score.failed, 0, gain), self.step_share * self.learning_rate
-        )
+        path = state.prototype.path(_space_of(task).unravel(target.points))
+        gain = self.learning_rate * self._closeness(state.elite.score, target.score)
+        gain = jnp.where(target.score.failed, 0, gain)
+        prototype = state.prototype.toward(path, gain, self.step_share * self.learning_rate)
         if mutate:
             prototype = prototype.mutated(path, mutation_key, self.mutation_rate, self.mutation_size)
         elitist = random.uniform(elitist_key) < self.elitist_rate
-        return state.replace(prototype=prototype, elitist=elitist, sure=prototype.is_sure(path, self.prune_threshold))
+        may_prune = prototype.is_sure(path, self.prune_threshold)
+        return state.replace(prototype=prototype, elitist=elitist, may_prune=may_prune)
 
     def _closeness(self, elite: Score, best: Score) -> Array:
+        """The ratio `(epsilon + f(elite)) / (epsilon + f(b))`, in a form that also holds for negative values."""
         return 1 / (1 + jnp.maximum(elite.gain_over(best), 0) / (self.epsilon + elite.size_beside(best)))
 
     def plan(self, task: Task) -> Plan:
         def prune(state: PIPEState, key: Array) -> PIPEState:
-            return state.replace(prototype=state.prototype.pruned(self.prune_threshold), sure=jnp.bool(False))
+            return state.replace(prototype=state.prototype.pruned(self.prune_threshold), may_prune=jnp.bool(False))
 
         def learn_from_elite(state: PIPEState, key: Array) -> PIPEState:
             return self._learn(task, state, state.elite, key, mutate=False)
 
-        elitist = Loop(lambda state: state.elitist, (Update(learn_from_elite),), _MOST_ELITIST_STEPS)
-        return (*super().plan(task), elitist, Loop(lambda state: state.sure, (Update(prune),)))
+        elitist = Loop(lambda state: state.elitist, (Update(learn_from_elite),), _MAX_ELITIST_STEPS)
+        return (*super().plan(task), elitist, Loop(lambda state: state.may_prune, (Update(prune),)))
 
     def _population(self, task: Task, state: PIPEState) -> Population:
         """The elite, then the last samples."""
@@ -153,13 +174,15 @@ class PIPE(Algorithm[PIPEState]):
     ) -> PIPEState:
         best = Population(points, reply.score).best(task.domain)
         return state.replace(
-            elite=state.elite.or_better(task.domain, best), guest=state.guest.or_better(task.domain, best)
+            elite=state.elite.or_better(task.domain, best), injected=state.injected.or_better(task.domain, best)
         )
 
     def rescore(self, task: Task, state: PIPEState, score: Score) -> PIPEState:
         population = self._population(task, state).replace(score=score)
-        guest = state.guest.only(jnp.bool(False))
-        return state.replace(elite=population.best(task.domain), samples=take(population, slice(1, None)), guest=guest)
+        injected = state.injected.only(jnp.bool(False))
+        return state.replace(
+            elite=population.best(task.domain), samples=take(population, slice(1, None)), injected=injected
+        )
 
     def summary(self, task: Task, state: PIPEState) -> Summary:
         """The details are the elite's size, and the first levels' `probabilities`, [nodes, symbols]."""

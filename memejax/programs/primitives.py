@@ -4,15 +4,19 @@ import dataclasses
 import importlib
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from memejax.core.checks import require_size
 from memejax.core.fingerprint import Traced
 from memejax.programs import elementary
+
+if TYPE_CHECKING:
+    from sympy import Expr
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +30,19 @@ class Primitive:
         sympy: The same on SymPy expressions. If left out, it becomes an undefined SymPy function of that name.
         sign: For built-ins, the operator that it is written with.
         quick: For built-ins, a faster form for a whole float32 row on a CPU, like those in `elementary.QUICK`.
+
+    Example:
+        >>> import memejax as mj
+        >>> mean = mj.Primitive("mean", 2, lambda a, b: (a + b) / 2)
+        >>> space = mj.Programs(["x"], ["add", mean])
+        >>> float(space.evaluate(space.parse("mean(x, 4)"), [2.0]))
+        3.0
     """
 
     name: str
     arity: int
     function: Callable[..., Any] = dataclasses.field(repr=False)
-    sympy: Callable[..., Any] | None = dataclasses.field(default=None, repr=False)
+    sympy: Callable[..., "Expr"] | None = dataclasses.field(default=None, repr=False)
     sign: str | None = dataclasses.field(default=None, repr=False)
     quick: Callable[..., Array] | None = dataclasses.field(default=None, repr=False)
 
@@ -46,23 +57,22 @@ class Primitive:
     def is_built_in(self) -> bool:
         return BUILT_IN.get(self.name) is self
 
-    def traced(self, dtype: Any) -> "Primitive":
+    def traced(self, dtype: DTypeLike) -> "Primitive":
         """The function as it is now, so that compiled code is not reused after a global that it reads has changed."""
         if self.is_built_in:
             return self
         return Primitive(self.name, self.arity, Traced(self.function, [jax.ShapeDtypeStruct((), dtype)] * self.arity))
 
     def require_derivative(self) -> None:
-        """For a `traced` one. The interpreter would find out only when it is compiled."""
+        """Raise if a `traced` primitive has no derivative. The interpreter would find out only when it is compiled."""
         if isinstance(self.function, Traced) and self.arity:
             try:
-                jax.eval_shape(
-                    jax.grad(lambda *each: 1.0 * self.function(*each), tuple(range(self.arity))), *self.function.numbers
-                )
+                gradient = jax.grad(lambda *numbers: 1.0 * self.function(*numbers), tuple(range(self.arity)))
+                jax.eval_shape(gradient, *self.function.numbers)
             except (ValueError, TypeError, NotImplementedError) as error:
                 raise NotImplementedError(f"JAX has no reverse derivative of {self.name}") from error
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """A built-in is pickled by its name."""
         return (_built_in, (self.name,)) if self.is_built_in else super().__reduce_ex__(protocol)
 
@@ -80,22 +90,24 @@ def _built_in(name: str) -> Primitive:
     return BUILT_IN[name]
 
 
-def _sympy(name: str, *after: Any) -> Callable[..., Any]:
+def _sympy(name: str, *after: int) -> Callable[..., "Expr"]:
     """A SymPy function, which is not imported until it is called."""
     return lambda *arguments: getattr(importlib.import_module("sympy"), name)(*arguments, *after)
 
 
-_truth, _equal, _piecewise = _sympy("Heaviside", 0), _sympy("Eq"), _sympy("Piecewise")
+# 1 for a positive number, and otherwise 0.
+_truth = _sympy("Heaviside", 0)
 _at_least_zero = _sympy("Heaviside", 1)
+_equal = _sympy("Eq")
+_piecewise = _sympy("Piecewise")
 
 
 def _test(holds: Callable[..., Array]) -> Callable[..., Array]:
     """A condition as 1 or 0. It is undefined where an argument is."""
 
     def function(*numbers: Array) -> Array:
-        return jnp.where(
-            jnp.isnan(numbers[0]) | jnp.isnan(numbers[-1]), jnp.nan, holds(*numbers).astype(numbers[0].dtype)
-        )
+        is_undefined = jnp.isnan(numbers[0]) | jnp.isnan(numbers[-1])
+        return jnp.where(is_undefined, jnp.nan, holds(*numbers).astype(numbers[0].dtype))
 
     return function
 
@@ -112,7 +124,7 @@ def _magnitude(a: Array) -> Array:
     return jnp.where(a == 0, 1, jnp.abs(a))
 
 
-def _unless_zero(tested: Any, instead: int, otherwise: Any) -> Any:
+def _unless_zero(tested: "Expr", instead: int, otherwise: "Expr") -> "Expr":
     return _piecewise((instead, _equal(tested, 0)), (otherwise, True))
 
 
@@ -158,5 +170,7 @@ _TABLE = (
     ),
     Primitive("psqrt", 1, lambda a: jnp.sqrt(jnp.abs(a)), lambda a: _sympy("sqrt")(abs(a))),
 )
+# The functions that `mj.Programs` takes by name.
 BUILT_IN = {primitive.name: primitive for primitive in _TABLE}
+# The variants that are defined everywhere, which `protected=True` chooses.
 PROTECTED = {"div": "pdiv", "log": "rlog", "sqrt": "psqrt"}

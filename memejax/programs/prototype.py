@@ -1,6 +1,6 @@
 """PIPE's probabilistic prototype tree."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,14 @@ from memejax.programs.growth import grow, random_constants
 from memejax.programs.program import Program
 
 MOST_PROBABILITIES = 2**24
+# The bisection in `toward` finds the number of passes to this many bits.
 _PASS_BITS = 24
 
 
 def level_sizes(grammar: Grammar, rows: int = 1) -> list[int]:
     """The nodes on each level of the full tree, down to the deepest that a program can reach."""
-    sizes, each = [grammar.outputs], rows * len(grammar.names)
+    sizes = [grammar.outputs]
+    each = rows * len(grammar.names)
     while len(sizes) <= min(grammar.max_depth, grammar.max_nodes - grammar.outputs):
         sizes.append(sizes[-1] * grammar.max_arity)
         if sum(sizes) * each > MOST_PROBABILITIES:
@@ -58,6 +60,14 @@ class Prototype(Struct):
             that the parent may be. A root uses the first.
         constants: [nodes].
         first: The first probabilities of the inner nodes and of the last level, [2, symbols].
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax
+        >>> space = mj.Programs(["x"], ["add", "mul"], max_depth=2, max_nodes=7)
+        >>> prototype = mj.programs.Prototype.new(space, jax.random.key(0))
+        >>> prototype.marginals(1).tolist()  # at the root: a constant, x, add and mul
+        [[0.25, 0.25, 0.25, 0.25]]
     """
 
     probabilities: Array = learned("probabilities")
@@ -66,7 +76,9 @@ class Prototype(Struct):
     grammar: Grammar = static()
 
     @classmethod
-    def new(cls, space: Grammar, key: Array, leaf_share: Any = None, dependent: bool = False) -> "Prototype":
+    def new(
+        cls, space: Grammar, key: Array, leaf_share: float | Array | None = None, dependent: bool = False
+    ) -> "Prototype":
         """A prototype in which leaves have `leaf_share` of each node's probability; if None, all symbols are equal."""
         require_range("leaf_share", leaf_share, 1e-3, 1 - 1e-3)
         rows = len(space.functions) if dependent else 1
@@ -74,16 +86,21 @@ class Prototype(Struct):
         leaf = (space.arities == 0) & (np.arange(len(space.names)) >= space.first_drawn)
         inner = space.arities > 0
         share = leaf.sum() / (leaf | inner).sum() if leaf_share is None else leaf_share
-        leaves, functions = (jnp.asarray(mask / mask.sum(), float) for mask in (leaf, inner))
-        first = jnp.stack([share * leaves + (1 - share) * functions, leaves])
-        blank = cls(jnp.zeros((nodes, rows, len(leaf)), float), random_constants(space, key, (nodes,)), first, space)
+        leaves = jnp.asarray(leaf / leaf.sum(), float)
+        functions = jnp.asarray(inner / inner.sum(), float)
+        blank = cls(
+            probabilities=jnp.zeros((nodes, rows, len(leaf)), float),
+            constants=random_constants(space, key, (nodes,)),
+            first=jnp.stack([share * leaves + (1 - share) * functions, leaves]),
+            grammar=space,
+        )
         return blank._reset(np.ones(nodes, bool))
 
-    def _first_of(self, nodes: Any) -> Array:
+    def _first_of(self, nodes: Array | np.ndarray) -> Array:
         last_level = nodes >= len(self.constants) - level_sizes(self.grammar)[-1]
         return jnp.where(last_level[:, None], self.first[1:], self.first[:1])
 
-    def _reset(self, nodes: Any) -> "Prototype":
+    def _reset(self, nodes: Array | np.ndarray) -> "Prototype":
         first = self._first_of(np.arange(len(self.constants)))
         return self.replace(probabilities=jnp.where(nodes[:, None, None], first[:, None], self.probabilities))
 
@@ -91,36 +108,40 @@ class Prototype(Struct):
     def _table(self) -> Array:
         return self.probabilities.reshape(-1, self.probabilities.shape[-1])
 
-    def _grow(self, choose: Any, fuel: Array) -> tuple[Array, Array]:
-        grammar, (nodes, rows, _) = self.grammar, self.probabilities.shape
+    def _grow(self, choose: Callable[[Array, Array, Array], Array], per_node: Array) -> tuple[Array, Array]:
+        grammar = self.grammar
+        nodes, rows, _ = self.probabilities.shape
 
         def descend(row: Array, symbol: Array, index: int) -> Array:
             node = jnp.minimum(row // rows * grammar.max_arity + grammar.outputs + index, nodes - 1)
             return node if rows == 1 else node * rows + jnp.maximum(symbol - grammar.first_function, 0)
 
-        roots = jnp.broadcast_to(
-            rows * jnp.arange(grammar.outputs, dtype=jnp.int32)[:, None], (grammar.outputs, fuel.shape[1])
-        )
-        return grow(grammar, roots, choose, descend, fuel)
+        root_rows = rows * jnp.arange(grammar.outputs, dtype=jnp.int32)[:, None]
+        roots = jnp.broadcast_to(root_rows, (grammar.outputs, per_node.shape[1]))
+        return grow(grammar, roots, choose, descend, per_node)
 
-    def sample(self, key: Array, count: int, constant_threshold: Any = 0.3) -> Program:
+    def sample(self, key: Array, count: int, constant_threshold: float | Array = 0.3) -> Program:
         """`count` programs, each node drawn from its probabilities among the symbols that `max_nodes` leaves room for.
 
         A constant is the node's own where the probability of a constant is above the threshold, and else a fresh one.
         """
         require_size("count", count)
-        grammar, table = self.grammar, self._table
+        grammar = self.grammar
+        table = self._table
         symbol_key, constant_key = random.split(key)
         # Few draws from a large prototype sum only the rows that they visit.
         sums = _running_sums(table) if len(table) <= count * grammar.max_nodes else None
 
         def choose(rows: Array, fitting: Array, share: Array) -> Array:
-            own, index = (_running_sums(take(table, rows)), np.arange(count)) if sums is None else (sums, rows)
+            own = _running_sums(take(table, rows)) if sums is None else sums
+            index = np.arange(count) if sums is None else rows
 
             def edge(symbol: Array) -> Array:
                 return take(own.ravel(), index * table.shape[1] + symbol)
 
-            spin, symbol = share * edge(fitting - 1), jnp.zeros_like(fitting)
+            # A roulette wheel over the symbols that fit, read by bisection.
+            spin = share * edge(fitting - 1)
+            symbol = jnp.zeros_like(fitting)
             for bit in reversed(range((table.shape[1] - 1).bit_length())):
                 beyond = jnp.minimum(symbol + 2**bit, fitting - 1)
                 symbol = jnp.where(edge(jnp.maximum(beyond - 1, 0)) <= spin, beyond, symbol)
@@ -136,7 +157,8 @@ class Prototype(Struct):
 
     def marginals(self, levels: int) -> Array:
         """Each symbol's probability at the nodes of the first levels, given that the node is used."""
-        grammar, sizes = self.grammar, level_sizes(self.grammar)[:levels]
+        grammar = self.grammar
+        sizes = level_sizes(self.grammar)[:levels]
         if self.probabilities.shape[1] == 1:
             return self.probabilities[: sum(sizes), 0]
         found = [self.probabilities[: grammar.outputs, 0]]
@@ -153,12 +175,15 @@ class Prototype(Struct):
 
     def path(self, program: Program) -> Path:
         """Where one program's nodes lie in the prototype."""
-        return Path(program, self._grow(lambda rows, fitting, symbol: symbol, program.symbols[:, None])[1][0])
+        _, rows = self._grow(lambda rows, fitting, symbol: symbol, program.symbols[:, None])
+        return Path(program, rows[0])
 
     def _odds(self, path: Path) -> tuple[Array, Array]:
         """At each node, the probability of the program's symbol and of any other. Each is exact when it is small."""
-        own, chosen = take(self._table, path.rows), path.chosen
-        hit, miss = jnp.where(chosen, own, 0).sum(axis=1), jnp.where(chosen, 0, own).sum(axis=1)
+        own = take(self._table, path.rows)
+        chosen = path.chosen
+        hit = jnp.where(chosen, own, 0).sum(axis=1)
+        miss = jnp.where(chosen, 0, own).sum(axis=1)
         return jnp.where(path.live, hit, 1), jnp.where(path.live, miss, 0)
 
     def log_probability(self, programs: Program) -> Array:
@@ -171,7 +196,7 @@ class Prototype(Struct):
         table = self._table.at[jnp.where(path.live, path.rows, len(self._table))].set(rows, mode="drop")
         return self.replace(probabilities=table.reshape(self.probabilities.shape))
 
-    def toward(self, path: Path, gain: Any, step: Any) -> "Prototype":
+    def toward(self, path: Path, gain: float | Array, step: float | Array) -> "Prototype":
         """Raise P(program) to `P + (1 - P) * gain`, and store the program's constants.
 
         PIPE repeats `p += step * (1 - p)` at each node until the target is reached. m such passes leave
@@ -179,9 +204,10 @@ class Prototype(Struct):
         """
         hit, miss = self._odds(path)
         now = _log_product(hit, miss)
-        target = jnp.where(
-            now > -1, jnp.log1p(jnp.expm1(now) * (1 - gain)), jnp.logaddexp(now + jnp.log1p(-gain), jnp.log(gain))
-        )
+        # The same logarithm in two forms, of which one is accurate near P = 1 and the other near P = 0.
+        near_one = jnp.log1p(jnp.expm1(now) * (1 - gain))
+        near_zero = jnp.logaddexp(now + jnp.log1p(-gain), jnp.log(gain))
+        target = jnp.where(now > -1, near_one, near_zero)
 
         def after(passes: Array) -> tuple[Array, Array]:
             exponent = passes.astype(float) * jnp.log1p(-step)
@@ -192,31 +218,34 @@ class Prototype(Struct):
             raised, kept = after(passes)
             return jnp.where(_log_product(raised, miss * kept) < target, passes, too_few)
 
-        raised, kept = after(jnp.where(now < target, lax.fori_loop(0, _PASS_BITS, halve, jnp.int32(0)) + 1, 0))
+        too_few = lax.fori_loop(0, _PASS_BITS, halve, jnp.int32(0))
+        raised, kept = after(jnp.where(now < target, too_few + 1, 0))
         rows = jnp.where(path.chosen, raised[:, None], kept * take(self._table, path.rows))
-        nodes = jnp.where(
-            path.program.symbols == CONSTANT, path.rows // self.probabilities.shape[1], len(self.constants)
-        )
+        is_constant = path.program.symbols == CONSTANT
+        nodes = jnp.where(is_constant, path.rows // self.probabilities.shape[1], len(self.constants))
         constants = self.constants.at[nodes].set(path.program.constants, mode="drop")
         return self._with_rows(path, rows / rows.sum(axis=1, keepdims=True)).replace(constants=constants)
 
-    def mutated(self, path: Path, key: Array, rate: Any, size: Any) -> "Prototype":
+    def mutated(self, path: Path, key: Array, rate: float | Array, size: float | Array) -> "Prototype":
         """At the program's nodes, each probability gains `size * (1 - p)` with a chance `rate / (z sqrt(nodes))`."""
-        rows, possible = take(self._table, path.rows), self._first_of(path.rows // self.probabilities.shape[1]) > 0
+        rows = take(self._table, path.rows)
+        possible = self._first_of(path.rows // self.probabilities.shape[1]) > 0
         chance = rate / ((rows.shape[1] - self.grammar.first_drawn) * jnp.sqrt(path.program.size.astype(float)))
         rows += jnp.where(possible & (random.uniform(key, rows.shape) < chance), size * (1 - rows), 0)
         return self._with_rows(path, rows / rows.sum(axis=1, keepdims=True))
 
-    def is_sure(self, path: Path, threshold: Any) -> Array:
+    def is_sure(self, path: Path, threshold: float | Array) -> Array:
         """Whether any of the program's symbols is likelier than the threshold, so that there may be work to prune."""
         return (path.live & (self._odds(path)[0] > threshold)).any()
 
-    def pruned(self, threshold: Any) -> "Prototype":
+    def pruned(self, threshold: float | Array) -> "Prototype":
         """Reset the subtrees that no program would use, if each symbol above the threshold were certain."""
-        grammar, rows = self.grammar, self.probabilities.shape[1]
+        grammar = self.grammar
+        rows = self.probabilities.shape[1]
         sure = self.probabilities > threshold
         possible = (sure | ~sure.any(axis=2, keepdims=True))[..., grammar.first_function :]
-        reached, start = [jnp.tile(np.arange(rows) == 0, (grammar.outputs, 1))], 0
+        reached = [jnp.tile(np.arange(rows) == 0, (grammar.outputs, 1))]
+        start = 0
         for size in level_sizes(grammar)[:-1]:
             parents = (reached[-1][..., None] & possible[start : start + size]).any(axis=1)
             below = (parents[:, None] & self._takes[None]).reshape(size * grammar.max_arity, -1)

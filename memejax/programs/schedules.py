@@ -4,8 +4,9 @@ Each schedule takes `symbols` and `constants`, [programs, nodes], and `inputs`, 
 """
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,21 +15,27 @@ from jax import Array, lax
 from memejax.programs import lockstep
 from memejax.programs.elementary import LARGEST_ANGLE
 from memejax.programs.grammar import EMPTY, Grammar
-from memejax.programs.machine import Machine, Tape, blank_rows, chain, load
+from memejax.programs.machine import Machine, Position, Tape, blank_rows, chain, load
 
 # Rows of this many bytes stay in cache, and are long enough to hide the branches between them.
 _TILE_BYTES = 12288
+# A tile's width is a multiple of this, which suits vector instructions.
+_TILE_MULTIPLE = 32
+# Functions whose values are always small enough for the quick sine.
 _BOUNDED = ("sin", "cos", "log", "rlog", "tanh", "atan")
 
 
-def _run_out(step: Callable[..., tuple], *start: Any) -> tuple:
+def _run_to_end(step: Callable[..., tuple], *start: Array | Position | Tape) -> tuple:
+    """Repeat `step(rows, position, ...)` until no function is due."""
     return lax.while_loop(lambda carry: carry[1].node >= 0, lambda carry: step(*carry), start)
 
 
 def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Array:
-    programs, (owners, variables, columns) = len(symbols), inputs.shape
-    tiles = -(-columns * inputs.dtype.itemsize // _TILE_BYTES)
-    width, zero = min(columns, -(-columns // (32 * tiles)) * 32), jnp.int32(0)
+    programs = len(symbols)
+    owners, variables, columns = inputs.shape
+    tiles = math.ceil(columns * inputs.dtype.itemsize / _TILE_BYTES)
+    width = min(columns, math.ceil(columns / (_TILE_MULTIPLE * tiles)) * _TILE_MULTIPLE)
+    zero = jnp.int32(0)
 
     bounded = [each.is_built_in and each.name in _BOUNDED for each in grammar.functions]
     leaves = jnp.append(jnp.abs(constants).max(), jnp.abs(inputs).max(axis=(0, 2)))
@@ -42,8 +49,11 @@ def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: 
             return load(rows, lax.dynamic_slice(inputs, (owner, zero, column), (1, variables, width))[0])
 
         def run(program: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            machine, (rows, outputs) = Machine(grammar, symbols, constants, program, small), carry
-            rows, end = _run_out(machine.step, loaded(rows, program) if owners > 1 else rows, machine.start())
+            rows, outputs = carry
+            machine = Machine(grammar, symbols=symbols, constants=constants, program=program, small=small)
+            if owners > 1:
+                rows = loaded(rows, program)
+            rows, end = _run_to_end(machine.step, rows, machine.start())
             return rows, lax.dynamic_update_slice(outputs, machine.outputs(rows, end)[None], (program, zero, column))
 
         return lax.fori_loop(zero, jnp.int32(programs), run, (loaded(carry[0], zero), carry[1]))
@@ -52,11 +62,13 @@ def _serial_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: 
     return lax.fori_loop(zero, jnp.int32(tiles), sweep, blank)[1]
 
 
-def run_taped(grammar: Grammar, symbols: Array, constants: Array, program: Any, inputs: Array) -> tuple[Array, Tape]:
+def run_taped(
+    grammar: Grammar, symbols: Array, constants: Array, program: int | Array, inputs: Array
+) -> tuple[Array, Tape]:
     """The outputs and the chained tape of one of the programs, on [variables, rows], on a CPU."""
-    machine = Machine(grammar, symbols, constants, program)
+    machine = Machine(grammar, symbols=symbols, constants=constants, program=program)
     rows = load(blank_rows(grammar, inputs.shape[-1], inputs.dtype), inputs)
-    rows, end, tape = _run_out(machine.taped_step, rows, machine.start(), machine.blank_tape(rows))
+    rows, end, tape = _run_to_end(machine.taped_step, rows, machine.start(), machine.blank_tape(rows))
     return machine.outputs(rows, end), chain(tape, (symbols[program] != EMPTY).sum())
 
 
@@ -68,7 +80,8 @@ def _serial_tape(grammar: Grammar, symbols: Array, constants: Array, inputs: Arr
 
 
 def _lockstep_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs: Array) -> Array:
-    run, most = functools.partial(lockstep.outputs, grammar), LOCKSTEP.room // (grammar.max_nodes * inputs.shape[-1])
+    run = functools.partial(lockstep.outputs, grammar)
+    most = LOCKSTEP.room // (grammar.max_nodes * inputs.shape[-1])
     if most >= len(symbols) or len(inputs) > 1:
         return in_chunks(run, most, symbols, constants, inputs)
     # A chunk takes as many steps as its longest program, so programs of like length go together.
@@ -76,26 +89,26 @@ def _lockstep_outputs(grammar: Grammar, symbols: Array, constants: Array, inputs
     return in_chunks(run, most, symbols[order], constants[order], inputs)[jnp.argsort(order)]
 
 
-def in_chunks(function: Callable[..., Any], most: int, *batch: Any) -> Any:
+def in_chunks(function: Callable[..., Array], most: int, *batch: Array) -> Array:
     """`function` on at most `most` programs at a time. An array with one row is shared by all."""
     count = len(batch[0])
-    chunks = -(-count // max(most, 1))
-    if chunks == 1:
+    num_chunks = math.ceil(count / max(most, 1))
+    if num_chunks == 1:
         return function(*batch)
-    size = -(-count // chunks)
+    size = math.ceil(count / num_chunks)
 
-    def own(chunk: Array) -> Any:
+    def run(chunk: Array) -> tuple[Array, Array]:
+        # The last chunk overlaps the one before it, so that nothing is padded.
         start = jnp.minimum(chunk * size, count - size)
-        return start, function(
-            *jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else lax.dynamic_slice_in_dim(leaf, start, size), batch)
-        )
+        parts = [array if len(array) == 1 else lax.dynamic_slice_in_dim(array, start, size) for array in batch]
+        return start, function(*parts)
 
-    def fill(chunk: Array, results: Any) -> Any:
-        start, new = own(chunk)
-        return jax.tree.map(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, 0), results, new)
+    def fill(chunk: Array, results: Array) -> Array:
+        start, part = run(chunk)
+        return lax.dynamic_update_slice_in_dim(results, part, start, 0)
 
-    blank = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(own, 0)[1])
-    return lax.fori_loop(0, chunks, fill, blank)
+    _, like = jax.eval_shape(run, 0)
+    return lax.fori_loop(0, num_chunks, fill, jnp.zeros((count, *like.shape[1:]), like.dtype))
 
 
 class Schedule(NamedTuple):
@@ -106,5 +119,5 @@ class Schedule(NamedTuple):
     room: int
 
 
-SERIAL = Schedule(_serial_outputs, _serial_tape, 2**16)
-LOCKSTEP = Schedule(_lockstep_outputs, lockstep.tape, 2**28)
+SERIAL = Schedule(outputs=_serial_outputs, tape=_serial_tape, room=2**16)
+LOCKSTEP = Schedule(outputs=_lockstep_outputs, tape=lockstep.tape, room=2**28)

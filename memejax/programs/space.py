@@ -28,7 +28,8 @@ from memejax.spaces.space import Space, Values
 
 MOST_NODES = 1024
 # How deep a random first program is at most, and a mutation's new subtree.
-_FIRST_DEPTH, _MUTATION_DEPTH = 6, 3
+_FIRST_DEPTH = 6
+_MUTATION_DEPTH = 3
 
 
 @jax.tree_util.register_static
@@ -51,7 +52,7 @@ class Programs(Grammar, Space[Program]):
         [5.0, 10.0]
     """
 
-    # In its constants.
+    # A program is differentiable in its constants.
     differentiable = True
 
     def __init__(
@@ -73,8 +74,14 @@ class Programs(Grammar, Space[Program]):
             if np.shape(constants) != (2,) or not -math.inf < constants[0] <= constants[1] < math.inf:
                 raise ValueError(f"constants must be None or a finite range (low, high), not {constants!r}")
             constants = float(constants[0]), float(constants[1])
-        sizes = int(max_depth), int(max_nodes), int(outputs)
-        super().__init__(_variable_names(variables), _primitives(functions, protected), *sizes, constants)
+        super().__init__(
+            variables=_variable_names(variables),
+            functions=_primitives(functions, protected),
+            max_depth=int(max_depth),
+            max_nodes=int(max_nodes),
+            outputs=int(outputs),
+            constants=constants,
+        )
 
     def parse(self, formulas: str | Sequence[str]) -> Program:
         """One program from a formula, or a batch from a list of them."""
@@ -85,7 +92,8 @@ class Programs(Grammar, Space[Program]):
             own, numbers = zip(*read(self, text), strict=True)
             if max(map(abs, numbers)) > float(np.finfo(constants.dtype).max):
                 raise ValueError(f"{text!r:.80} holds a number that is too large for {constants.dtype}")
-            symbols[row, : len(own)], constants[row, : len(own)] = own, numbers
+            symbols[row, : len(own)] = own
+            constants[row, : len(own)] = numbers
         batch = Program(symbols, constants, self)
         return jax.device_put(batch[0] if isinstance(formulas, str) else batch)
 
@@ -110,14 +118,15 @@ class Programs(Grammar, Space[Program]):
         """Subtree crossover of two programs."""
         return trees.crossover(key, point, mate)
 
-    def evaluate(self, programs: Program, X: Any) -> Array:
+    def evaluate(self, programs: Program, X: ArrayLike | Sequence[object]) -> Array:
         """The values of programs on the rows of `X`, which has a column for each variable.
 
         The result is [programs, rows], without the first axis for one program, and without the second if `X` is one
         row. Several outputs add a last axis. It works under `jit`, `vmap` and first derivatives.
         """
         X = unmasked(X)
-        X = X if isinstance(X, jax.Array) else jnp.asarray(X if isinstance(X, list | tuple) else np.asarray(X))
+        if not isinstance(X, jax.Array):
+            X = jnp.asarray(X if isinstance(X, list | tuple) else np.asarray(X))
         if X.ndim == 0 or X.shape[-1] != len(self.variables) or jnp.iscomplexobj(X):
             raise ValueError(
                 f"X must hold real numbers, in a column for each of the {len(self.variables)} variables, "
@@ -126,7 +135,14 @@ class Programs(Grammar, Space[Program]):
         placed = [each for each in jax.tree.leaves((self._own(programs), X)) if not is_traced(each)]
         pinned = any(isinstance(each, jax.Array) and each.committed and len(each.devices()) == 1 for each in placed)
         functions = tuple(each.traced(jnp.result_type(programs.constants, X)) for each in self.functions)
-        grammar = Grammar(self.variables, functions, self.max_depth, self.max_nodes, self.outputs, self.constants)
+        grammar = Grammar(
+            variables=self.variables,
+            functions=functions,
+            max_depth=self.max_depth,
+            max_nodes=self.max_nodes,
+            outputs=self.outputs,
+            constants=self.constants,
+        )
         return _evaluate(programs.replace(grammar=grammar), X, pinned)
 
     def _own(self, programs: Program) -> Program:
@@ -158,15 +174,17 @@ class Programs(Grammar, Space[Program]):
         self, key: Array, parents: Array, mates: Array | None, crossover_rate: ArrayLike, mutation_rate: ArrayLike
     ) -> Array:
         """Subtree mutation, which is crossover with a random program; or else subtree crossover, or else a copy."""
-        count, (donor_key, chance_key, cut_key) = len(parents), random.split(key, 3)
-        programs, chances = self.unravel(parents), random.uniform(chance_key, (2, count))
+        count = len(parents)
+        donor_key, chance_key, cut_key = random.split(key, 3)
+        programs = self.unravel(parents)
+        chances = random.uniform(chance_key, (2, count))
         donors = random_programs(self, donor_key, count, min(self.max_depth, _MUTATION_DEPTH))
         changes = chances[0] < mutation_rate
         if mates is not None:
-            donors, changes = select(changes, donors, self.unravel(mates)), changes | (chances[1] < crossover_rate)
-        return select(
-            changes, jax.vmap(trees.crossover)(random.split(cut_key, count), programs, donors), programs
-        ).values
+            donors = select(changes, donors, self.unravel(mates))
+            changes = changes | (chances[1] < crossover_rate)
+        children = jax.vmap(trees.crossover)(random.split(cut_key, count), programs, donors)
+        return select(changes, children, programs).values
 
     def complexity(self, values: Values) -> Array:
         return self.unravel(values).size
@@ -184,7 +202,8 @@ def is_one_program(domain: Domain) -> bool:
 
 @jax.jit(static_argnums=2)
 def _evaluate(programs: Program, X: Array, pinned: bool) -> Array:
-    grammar, dtype = programs.grammar, jnp.result_type(programs.constants, X)
+    grammar = programs.grammar
+    dtype = jnp.result_type(programs.constants, X)
     shape = (*programs.shape, *X.shape[:-1], *([grammar.outputs] if grammar.outputs > 1 else []))
     if 0 in shape:
         return jnp.zeros(shape, dtype)
@@ -193,14 +212,13 @@ def _evaluate(programs: Program, X: Array, pinned: bool) -> Array:
     return interpreter.evaluate(grammar, symbols, constants.astype(dtype), inputs, pinned).mT.reshape(shape)
 
 
-def _variable_names(variables: Any) -> tuple[str, ...]:
+def _variable_names(variables: int | Sequence[str]) -> tuple[str, ...]:
     if isinstance(variables, str | set):
         raise TypeError(f"variables must be a list of names or a count, not {variables!r}")
-    names = (
-        tuple(f"x{index}" for index in range(variables))
-        if isinstance(variables, int | np.integer)
-        else tuple(variables)
-    )
+    if isinstance(variables, int | np.integer):
+        names = tuple(f"x{index}" for index in range(variables))
+    else:
+        names = tuple(variables)
     require_size("the number of variables", len(names))
     for name in names:
         if not isinstance(name, str) or not name:
@@ -209,18 +227,18 @@ def _variable_names(variables: Any) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def _primitives(functions: Any, protected: bool) -> tuple[Primitive, ...]:
+def _primitives(functions: Sequence[str | Primitive], protected: bool) -> tuple[Primitive, ...]:
     if isinstance(functions, str | set):
         raise TypeError(f"functions must be a list, not {functions!r}")
     found = []
     for each in functions:
         if isinstance(each, Primitive):
             each.check()
-        elif not isinstance(each, str) or each not in BUILT_IN:
+            found.append(each)
+        elif isinstance(each, str) and each in BUILT_IN:
+            found.append(BUILT_IN[PROTECTED.get(each, each) if protected else each])
+        else:
             raise ValueError(f"{each!r} is not an mj.Primitive, or a built-in function: {', '.join(BUILT_IN)}")
-        found.append(
-            each if isinstance(each, Primitive) else BUILT_IN[PROTECTED.get(each, each) if protected else each]
-        )
     _require_distinct("function", [each.name for each in found])
     if not any(each.arity for each in found):
         raise ValueError("functions must hold at least one that takes an argument")

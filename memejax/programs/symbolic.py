@@ -3,7 +3,7 @@
 __lazy_modules__ = ["sympy"]
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -19,11 +19,11 @@ _KEEP_SIGN = ("mul", "div", "pdiv", "inv", "cube", "sqrt", "cbrt", "sin", "tan",
 class _Part(NamedTuple):
     """`sign` is an expression with the sign of the value. It tells -0 from 0, which matters to a division."""
 
-    expression: Any
-    sign: Any
+    expression: "sympy.Expr"
+    sign: "sympy.Expr"
 
 
-def sympy_call(primitive: Primitive, *arguments: Any) -> Any:
+def sympy_call(primitive: Primitive, *arguments: "sympy.Expr") -> "sympy.Expr":
     """The primitive's SymPy form on real arguments.
 
     Symbols are plain, so that users can substitute their own. SymPy takes those for complex, and would turn
@@ -38,13 +38,13 @@ def sympy_call(primitive: Primitive, *arguments: Any) -> Any:
     return result.xreplace(reals)
 
 
-def _number(value: Any) -> Any:
+def _number(value: np.floating) -> "sympy.Expr":
     if not math.isfinite(value):
         return sympy.sympify(float(value))
     return sympy.Float(str(value), max(15, np.finfo(type(value)).precision + 2))
 
 
-def _call(primitive: Primitive, parts: tuple[_Part, ...]) -> Any:
+def _call(primitive: Primitive, parts: tuple[_Part, ...]) -> "sympy.Expr":
     """With infinities as floating point has them, since a later function may make them finite again."""
     arguments = [part.expression for part in parts]
     # Only a branch that is not taken may be undefined.
@@ -62,7 +62,7 @@ def _call(primitive: Primitive, parts: tuple[_Part, ...]) -> Any:
         return sympy.nan  # SymPy refuses to compare what it can prove is not real
 
 
-def _in_float64(constant: Any) -> Any:
+def _in_float64(constant: "sympy.Expr") -> "sympy.Expr":
     """SymPy's numbers never overflow, and the sine of a tower of exponentials would not finish."""
     if constant in (sympy.oo, -sympy.oo) or (constant.is_Rational and abs(constant) < 2**20):
         return constant
@@ -84,10 +84,10 @@ def _apply(primitive: Primitive, *parts: _Part) -> _Part:
     return _Part(result, sign=math.prod(part.sign for part in parts) if primitive.name in _KEEP_SIGN else 1)
 
 
-def to_sympy(grammar: Grammar, symbols: np.ndarray, constants: np.ndarray) -> Any:
+def to_sympy(grammar: Grammar, symbols: np.ndarray, constants: np.ndarray) -> "sympy.Expr | tuple[sympy.Expr, ...]":
     """The expression; a tuple of them for several outputs. One that is a constant and not real is `nan`."""
 
-    def constant(value: Any) -> _Part:
+    def constant(value: np.floating) -> _Part:
         return _Part(_number(value), sign=-1 if np.signbit(value) else 1)
 
     def variable(name: str) -> _Part:

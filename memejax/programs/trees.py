@@ -1,6 +1,7 @@
 """Edits of one program. Each is a single gather, and keeps the program within its limits."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,13 +10,18 @@ from jax import Array, lax
 from memejax.core import random
 from memejax.core.pytree import Struct, select, take
 from memejax.core.random import between
-from memejax.programs.grammar import CONSTANT, EMPTY
+from memejax.programs.grammar import CONSTANT, EMPTY, Grammar
 from memejax.programs.growth import random_constants
 from memejax.programs.program import Program
 
 EDITS = ("point", "wrap", "hoist", "graft")
 # Most nodes are leaves, so crossover would seldom move more than one (Koza 1992).
 _INNER_SHARE = 0.9
+# A graft draws a uniform number. Below the first of these it copies a subtree, and above the second it puts a leaf.
+_COPY_BELOW = 0.3
+_LEAF_ABOVE = 0.8
+
+type Index = int | Array
 
 
 class Anatomy(Struct):
@@ -26,19 +32,25 @@ class Anatomy(Struct):
 
     @classmethod
     def of(cls, program: Program) -> "Anatomy":
-        grammar, last = program.grammar, program.grammar.max_nodes - 1
+        grammar = program.grammar
+        last = program.grammar.max_nodes - 1
         arities = grammar.arity(jnp.asarray(program.symbols))
 
         def visit(step: Array, table: Array) -> Array:
             node = last - step
-            end, height = node + 1, jnp.int32(0)
+            end = node + 1
+            height = jnp.int32(0)
             for index in range(grammar.max_arity):
                 # Each argument begins where the one before it ends.
                 following, below = take(table, jnp.minimum(end, last))
-                end, height = select(index < arities[node], (following, jnp.maximum(height, below + 1)), (end, height))
+                is_argument = index < arities[node]
+                extended = (following, jnp.maximum(height, below + 1))
+                end, height = select(is_argument, extended, (end, height))
             return lax.dynamic_update_index_in_dim(table, lax.optimization_barrier(jnp.stack([end, height])), node, 0)
 
-        return cls(*lax.fori_loop(jnp.int32(0), jnp.int32(last + 1), visit, jnp.zeros((last + 1, 2), jnp.int32)).T)
+        blank = jnp.zeros((last + 1, 2), jnp.int32)
+        ends, heights = lax.fori_loop(jnp.int32(0), jnp.int32(last + 1), visit, blank).T
+        return cls(ends, heights)
 
     def depth(self, node: Array) -> Array:
         """How many subtrees hold a node, other than its own."""
@@ -49,15 +61,18 @@ def _places(program: Program) -> Array:
     return jnp.arange(program.symbols.shape[-1], dtype=jnp.int32)
 
 
-def splice(program: Program, extra: Program, spans: list[tuple[Any, Any]]) -> Program:
+def splice(program: Program, extra: Program, spans: Sequence[tuple[Index, Index]]) -> Program:
     """Some `(start, stop)` spans joined, where the nodes of `extra` are numbered on from those of `program`."""
     places = _places(program)
-    source, begun = places, 0
+    source = places
+    length: Index = 0
     for start, stop in spans:
-        source, begun = jnp.where(places >= begun, places - begun + start, source), begun + stop - start
-    live = places < begun
-    both = [jnp.concatenate(pair) for pair in ((program.symbols, extra.symbols), (program.constants, extra.constants))]
-    symbols, constants = take(both, jnp.where(live, source, 0))
+        source = jnp.where(places >= length, places - length + start, source)
+        length = length + stop - start
+    live = places < length
+    all_symbols = jnp.concatenate([program.symbols, extra.symbols])
+    all_constants = jnp.concatenate([program.constants, extra.constants])
+    symbols, constants = take((all_symbols, all_constants), jnp.where(live, source, 0))
     return Program(jnp.where(live, symbols, EMPTY), jnp.where(live, constants, 0), program.grammar)
 
 
@@ -70,20 +85,24 @@ def _crossover_point(key: Array, program: Program, allowed: Array) -> Array:
     kind_key, place_key = random.split(key)
     allowed &= program.symbols != EMPTY
     inner = allowed & (program.symbols >= program.grammar.first_function)
-    return _one_of(place_key, jnp.where(inner.any() & (random.uniform(kind_key) < _INNER_SHARE), inner, allowed))
+    takes_inner = inner.any() & (random.uniform(kind_key) < _INNER_SHARE)
+    return _one_of(place_key, jnp.where(takes_inner, inner, allowed))
 
 
 def crossover(key: Array, program: Program, donor: Program) -> Program:
     """`program` with one subtree replaced by one of the donor's that fits there."""
-    grammar, own, other = program.grammar, Anatomy.of(program), Anatomy.of(donor)
-    cut_key, gift_key = random.split(key)
+    grammar = program.grammar
+    own = Anatomy.of(program)
+    other = Anatomy.of(donor)
+    cut_key, donor_key = random.split(key)
     cut = _crossover_point(cut_key, program, jnp.ones(grammar.max_nodes, bool))
-    end, depth = take(own.ends, cut), own.depth(cut)
+    end = take(own.ends, cut)
+    depth = own.depth(cut)
     room = grammar.max_nodes - program.size + end - cut
     fits = (other.ends - _places(donor) <= room) & (depth + other.heights <= grammar.max_depth)
-    gift = _crossover_point(gift_key, donor, fits)
-    given = grammar.max_nodes + gift, grammar.max_nodes + take(other.ends, gift)
-    return splice(program, donor, [(0, cut), given, (end, program.size)])
+    root = _crossover_point(donor_key, donor, fits)
+    donated = (grammar.max_nodes + root, grammar.max_nodes + take(other.ends, root))
+    return splice(program, donor, [(0, cut), donated, (end, program.size)])
 
 
 def argument_of(anatomy: Anatomy, most: int, node: Array, index: Array) -> Array:
@@ -94,17 +113,28 @@ def argument_of(anatomy: Anatomy, most: int, node: Array, index: Array) -> Array
     return place
 
 
-def hoisted(program: Program, anatomy: Anatomy, node: Any, inner: Array) -> Program:
+def hoisted(program: Program, anatomy: Anatomy, node: Index, inner: Array) -> Program:
     """The program with the subtree at `inner` in place of that at `node`."""
-    return splice(
-        program, program, [(0, node), (inner, take(anatomy.ends, inner)), (take(anatomy.ends, node), program.size)]
-    )
+    subtree = (inner, take(anatomy.ends, inner))
+    rest = (take(anatomy.ends, node), program.size)
+    return splice(program, program, [(0, node), subtree, rest])
 
 
 def folded(program: Program, anatomy: Anatomy, node: Array, value: Array) -> Program:
     """The program with a constant in place of the subtree at `node`."""
-    constant, base = Program(jnp.full(1, CONSTANT, jnp.int32), value[None], program.grammar), program.grammar.max_nodes
+    constant = Program(jnp.full(1, CONSTANT, jnp.int32), value[None], program.grammar)
+    base = program.grammar.max_nodes
     return splice(program, constant, [(0, node), (base, base + 1), (take(anatomy.ends, node), program.size)])
+
+
+class _Replacement(NamedTuple):
+    """What takes a subtree's place: `head` new nodes, the old ones from `start` to `stop`, and `tail` new ones."""
+
+    head: Index
+    start: Index
+    stop: Index
+    tail: Index
+    height: Index
 
 
 def edit(key: Array, program: Program, anatomy: Anatomy, kind: Array) -> Program:
@@ -114,46 +144,66 @@ def edit(key: Array, program: Program, anatomy: Anatomy, kind: Array) -> Program
     whose others are leaves. "hoist" replaces a subtree by one inside it. "graft" replaces it by a leaf, a function
     of leaves, or a copy of another subtree.
     """
-    grammar, size, most = program.grammar, program.size, program.grammar.max_arity
+    grammar = program.grammar
+    size = program.size
     draw_key, constant_key = random.split(key)
-    shares = random.uniform(draw_key, (6 + most,))
+    shares = random.uniform(draw_key, (6 + grammar.max_arity,))
 
-    leaves, symbols = grammar.count_up_to(0), len(grammar.arities)
+    # Everything that any kind of edit needs is drawn, since the kind is traced.
+    num_leaves = grammar.count_up_to(0)
     node = between(shares[0], 0, size)
-    (old, end, height), depth = take((program.symbols, anatomy.ends, anatomy.heights), node), anatomy.depth(node)
-    function = between(shares[1], leaves, symbols)
+    old, end, height = take((program.symbols, anatomy.ends, anatomy.heights), node)
+    function = between(shares[1], num_leaves, len(grammar.arities))
     arity = grammar.arity(function)
-    slot, choice = between(shares[2], 0, arity), shares[3]
+    slot = between(shares[2], 0, arity)
+    graft_draw = shares[3]
     copied = between(shares[4], 0, size)
     inner = between(shares[4], node + 1, end)
     kept = jnp.where(kind == EDITS.index("hoist"), inner, copied)
     kept_end, kept_height = take((anatomy.ends, anatomy.heights), kept)
 
-    # An edit is some new nodes, a span of old ones, and more new ones; with how deep that is.
-    shapes: dict[str, Any] = {
-        "wrap": (1 + slot, node, end, arity - 1 - slot, jnp.where(arity > 0, height + 1, 0)),
-        "kept": (0, kept, kept_end, 0, kept_height),
-        "new": (1 + arity, node, node, 0, jnp.minimum(arity, 1)),
-        "leaf": (1, node, node, 0, 0),
-        "point": (1, node + 1, end, 0, height),
-    }
-    wraps, grafts = (kind == EDITS.index("wrap")) & (arity > 0), kind == EDITS.index("graft")
-    keeps = ((kind == EDITS.index("hoist")) & (height > 0)) | (grafts & (choice < 0.3) & (copied != node))
-    prunes = grafts & ~keeps & (choice > 0.8) & (height > 0)
-    shape = select(wraps, shapes["wrap"], select(keeps, shapes["kept"], select(prunes, shapes["leaf"], shapes["new"])))
-    head, start, stop, tail, reach = shape
-    fits = (size - end + node + head + stop - start + tail <= grammar.max_nodes) & (depth + reach <= grammar.max_depth)
-    fits &= wraps | keeps | grafts
-    head, start, stop, tail, _ = select(fits, shape, shapes["point"])
+    wrapped_height = jnp.where(arity > 0, height + 1, 0)
+    wrapped = _Replacement(head=1 + slot, start=node, stop=end, tail=arity - 1 - slot, height=wrapped_height)
+    old_subtree = _Replacement(head=0, start=kept, stop=kept_end, tail=0, height=kept_height)
+    new_function = _Replacement(head=1 + arity, start=node, stop=node, tail=0, height=jnp.minimum(arity, 1))
+    new_leaf = _Replacement(head=1, start=node, stop=node, tail=0, height=0)
+    point_change = _Replacement(head=1, start=node + 1, stop=end, tail=0, height=height)
 
-    # A point change skips the old symbol, unless that is a constant, which gets a new value.
-    first = jnp.maximum(grammar.count_up_to(grammar.arity(old) - 1), grammar.first_drawn)
-    last = grammar.count_up_to(grammar.arity(old))
-    peer = between(shares[5], first, last - (old != CONSTANT))
-    peer = jnp.clip(peer + ((old != CONSTANT) & (peer >= old)), first, last - 1)
-    leaf = between(shares[5:], grammar.first_drawn, leaves)
-    new = jnp.where(np.arange(most + 1) > 0, leaf, jnp.where(fits, jnp.where(prunes, leaf[0], function), peer))
-    extra = Program(new, jnp.where(new == CONSTANT, random_constants(grammar, constant_key, new.shape), 0), grammar)
+    wraps = (kind == EDITS.index("wrap")) & (arity > 0)
+    hoists = (kind == EDITS.index("hoist")) & (height > 0)
+    grafts = kind == EDITS.index("graft")
+    keeps = hoists | (grafts & (graft_draw < _COPY_BELOW) & (copied != node))
+    prunes = grafts & ~keeps & (graft_draw > _LEAF_ABOVE) & (height > 0)
+    wanted = select(prunes, new_leaf, new_function)
+    wanted = select(keeps, old_subtree, wanted)
+    wanted = select(wraps, wrapped, wanted)
+
+    new_size = size - end + node + wanted.head + wanted.stop - wanted.start + wanted.tail
+    fits = (new_size <= grammar.max_nodes) & (anatomy.depth(node) + wanted.height <= grammar.max_depth)
+    fits &= wraps | keeps | grafts
+    head, start, stop, tail, _ = select(fits, wanted, point_change)
+
+    # The new nodes are a root and then leaves.
+    leaves = between(shares[5:], grammar.first_drawn, num_leaves)
+    root = jnp.where(fits, jnp.where(prunes, leaves[0], function), _same_arity(grammar, old, shares[5]))
+    symbols = jnp.where(np.arange(grammar.max_arity + 1) > 0, leaves, root)
+    constants = jnp.where(symbols == CONSTANT, random_constants(grammar, constant_key, symbols.shape), 0)
+    extra = Program(symbols, constants, grammar)
     base = grammar.max_nodes
-    spans = [(0, node), (base, base + head), (start, stop), (base + head, base + head + tail), (end, size)]
+    spans: list[tuple[Index, Index]] = [
+        (0, node),
+        (base, base + head),
+        (start, stop),
+        (base + head, base + head + tail),
+        (end, size),
+    ]
     return splice(program, extra, spans)
+
+
+def _same_arity(grammar: Grammar, old: Array, share: Array) -> Array:
+    """Another symbol with the arity of `old`. A constant may stay one, since it then gets a new value."""
+    first = jnp.maximum(grammar.count_up_to(grammar.arity(old) - 1), grammar.first_drawn)
+    stop = grammar.count_up_to(grammar.arity(old))
+    symbol = between(share, first, stop - (old != CONSTANT))
+    skips_old = (old != CONSTANT) & (symbol >= old)
+    return jnp.clip(symbol + skips_old, first, stop - 1)
