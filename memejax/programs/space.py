@@ -207,7 +207,8 @@ def _evaluate(programs: Program, X: Array, pinned: bool) -> Array:
     shape = (*programs.shape, *X.shape[:-1], *([grammar.outputs] if grammar.outputs > 1 else []))
     if 0 in shape:
         return jnp.zeros(shape, dtype)
-    symbols, constants = (leaf.reshape(-1, grammar.max_nodes) for leaf in (programs.symbols, programs.constants))
+    symbols = programs.symbols.reshape(-1, grammar.max_nodes)
+    constants = programs.constants.reshape(-1, grammar.max_nodes)
     inputs = X.reshape(-1, X.shape[-1]).T[None].astype(dtype)
     return interpreter.evaluate(grammar, symbols, constants.astype(dtype), inputs, pinned).mT.reshape(shape)
 

@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 
 import memejax as mj
+from memejax.core import algorithm as protocol
 from memejax.evolvers.bounds import fold, unfold
 
 KEY = jax.random.key(0)
-ask, tell, inject = map(jax.jit, (mj.CMAES.ask, mj.CMAES.tell, mj.CMAES.inject))
+ask = jax.jit(mj.CMAES.ask)
+tell = jax.jit(mj.CMAES.tell)
+inject = jax.jit(protocol.inject)
 
 
 class Textbook:

@@ -8,6 +8,7 @@ from scipy import stats
 
 import memejax as mj
 from memejax.evolvers import crossover, mutation, selection
+from memejax.spaces.variation import make_discrete
 
 KEY = jax.random.key(0)
 DRAWS = 20_000
@@ -105,7 +106,7 @@ def test_discrete_genes_always_change():
     domain = domain_of({"a": mj.Bits(2), "b": mj.Choice([0, 1, 2, 3]), "c": integers})
     points = domain.encode(jnp.tile(jnp.array([[0.0, 1, 2, 0, 5, 9, 3]]), (DRAWS, 1)))
     moved = mutation.gaussian(jax.random.key(1), domain, points, 1e-3)
-    values = np.asarray(domain.decode(jax.jit(mutation.make_discrete)(KEY, domain, points, moved))).astype(int)
+    values = np.asarray(domain.decode(jax.jit(make_discrete)(KEY, domain, points, moved))).astype(int)
     assert (values[:, [0, 1, 3, 5, 6]] == [[1, 0, 1, 8, 3]]).all()
     assert_frequencies(values[:, 2], [1, 1, 0, 1])
     assert_frequencies(values[:, 4], [0, 0, 0, 0, 1, 0, 1])
