@@ -219,7 +219,7 @@ def check_meme(meme: Meme, problem: Problem | None = None) -> None:
             f"says, but it gave {jnp.shape(points)} and {jnp.shape(live)}",
         )
         reply = _reply(problem, points, live, key, needs)
-        feedback = Feedback(reply.score.value, reply.gradient, reply.residuals, reply.jacobian)
+        feedback = Feedback.of(reply.score.value, reply, needs)
         after = _called("hear", meme.hear, task, state, points, feedback)
         _require_same_form("hear", state, after)
         return after, points, live, feedback.value

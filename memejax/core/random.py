@@ -102,6 +102,11 @@ def roulette(key: Array, weights: Array, shape: Shape = ()) -> Array:
     """Indices drawn in proportion to `weights`, or uniformly where no weight is positive.
 
     Negative and NaN weights count as 0, and infinite ones as the largest float.
+
+    Example:
+        >>> import jax, memejax as mj
+        >>> mj.selectors.roulette(jax.random.key(0), [0.0, 2.0, 0.0], shape=(3,)).tolist()
+        [1, 1, 1]
     """
     weights = jnp.asarray(weights, float)
     if weights.ndim != 1 or weights.size == 0:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from memejax.core.outcome import Outcome
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import select
 from memejax.frontends.packing import Packing, pack
+from memejax.frontends.spares import key_of
 from memejax.frontends.trials import has_failed, violation
 from memejax.storage.journal import Trial
 
@@ -51,6 +53,22 @@ def _enter(packing: Packing, problem: Problem, packed: Array, table: Array, trus
     return pack((ledger, ledger.left, best_values, ledger.archive.value))
 
 
+class Samples(NamedTuple):
+    """The fresh samples of one point, which is a noisy search's recommendation."""
+
+    key: bytes = b""
+    size: int = 0
+    value_sum: float = 0.0
+    violation_sum: float = 0.0
+
+    def with_sample(self, trial: Trial) -> "Samples":
+        key = key_of(trial.values)
+        own = self if key == self.key else Samples(key)
+        if has_failed(trial):
+            return own
+        return Samples(key, own.size + 1, own.value_sum + trial.value, own.violation_sum + violation(trial))
+
+
 class Books:
     """`problem` has at most one constraint, which is a result's violation, and a number as its aux."""
 
@@ -65,7 +83,7 @@ class Books:
         self._auxes: dict[int, object] = {}
         self._marks: list[int] = []
         self._marked_values: list[float] = []
-        self._samples: list[Trial] = []
+        self.samples = Samples()
         self.is_measured = not problem.noisy
         with float64():
             ledger = _blank_ledger(problem).replace(evaluations=Count.of(failures))
@@ -98,15 +116,13 @@ class Books:
             ends_answer: No more of those are to come, so their mean becomes the best value.
         """
         value = trial.value
-        is_answer = False
-        if is_sample:
-            earlier = [each for each in self._samples if np.array_equal(each.values, trial.values)]
-            self._samples = earlier if has_failed(trial) else [*earlier, trial]
-            is_answer = ends_answer and bool(self._samples)
-        if is_answer:
-            trial = self._samples[-1]
-            value = float(np.mean([each.value for each in self._samples]))
         broken = violation(trial)
+        if is_sample:
+            self.samples = self.samples.with_sample(trial)
+        is_answer = is_sample and ends_answer and self.samples.size > 0
+        if is_answer:
+            value = self.samples.value_sum / self.samples.size
+            broken = self.samples.violation_sum / self.samples.size
         self._waiting.append((1, value, broken, self._count, is_answer, not self.is_measured))
         self._waiting_values.append(trial.values)
         aux = None if trial.details is None else trial.details.aux

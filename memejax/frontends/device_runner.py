@@ -141,7 +141,7 @@ class DeviceRunner(Runner):
             "at_best": at_best,
         }
 
-    def accepts(self, exported: Stored) -> bool:
+    def accepts(self, exported: Stored, max_evals: int) -> bool:
         return True
 
     def restore(self, exported: Stored) -> None:

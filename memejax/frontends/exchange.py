@@ -20,7 +20,7 @@ from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
 from memejax.core.plan import is_asynchronous
 from memejax.core.problem import Problem
-from memejax.frontends.books import Books
+from memejax.frontends.books import Books, Samples
 from memejax.frontends.host_search import Asked, HostSearch, PackedSearch, Watched
 from memejax.frontends.known_points import KnownPoints
 from memejax.frontends.runner import Stretch
@@ -91,7 +91,6 @@ class Exchange:
         x0 = self._x0 if start is None else self.problem.layout.to_python(start.values)
         self._start = start
         self._began_at = self.trials.count
-        self._search = None
         with float64():
             self.problem: Problem = self._build(x0=x0, returns=example)
             self.problem._set(has_x0=self._x0 is not None and (start is None or not self.trials.count))
@@ -291,12 +290,19 @@ class Exchange:
             self.trials.add(trial, is_new)
         finally:
             # Even if the journal could not be written, it was paid for.
-            self.books.add(trial, is_sample, ends_answer=is_sample and not (self.serial and key in self._wanted))
+            self._book(trial, key, is_sample)
             if not self.serial:
                 self._note()
         may_be_due = self._late or not self._queue or not self._wanted
-        if self.serial and may_be_due and self._search is not None and self._is_due():
+        if self.serial and may_be_due and self._search is not None and not self.is_reshaped and self._is_due():
             self._turn()
+
+    def _book(self, trial: Trial, key: bytes, is_sample: bool) -> None:
+        """A serial search measures its answer anew in each generation. Any other pools all samples of the point."""
+        ends_answer = is_sample and not (self.serial and key in self._wanted)
+        self.books.add(trial, is_sample, ends_answer)
+        if ends_answer and self.serial:
+            self.books.samples = Samples()
 
     def _learn_shape(self, trial: Trial) -> None:
         """Until a value is finite, nothing shows whether outcomes have constraints or residuals."""
@@ -368,6 +374,7 @@ class Exchange:
             "began_at": self._began_at,
             "repeats": list(repeats),
             "is_measured": self.books.is_measured,
+            "samples": list(self.books.samples),
         }
 
     def accepts(self, exported: Stored) -> bool:
@@ -393,6 +400,7 @@ class Exchange:
             self.trials.add(trial, is_new=False)
         self.asked = self.trials.count
         self.books.restore(lasting.ledger, aux, exported.get("is_measured", True))
+        self.books.samples = Samples(*exported.get("samples", ()) if is_exact else ())
         if self.known is not None:
             self.known.repeats, self.known.surplus = exported.get("repeats", (0, 0))
         if is_exact:

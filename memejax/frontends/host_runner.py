@@ -233,9 +233,11 @@ class HostRunner(Runner):
             self._replay(trials.upcoming)
         origin = time.perf_counter() - self.seconds
         errors = []
+        # A result that shows constraints opens new books, which have no limits yet.
+        was_done = self.done
         while self._running:
             out_of_time = origin + self._deadline + (2 * self._longest or self._deadline)
-            until = min(out_of_time, self._hopeless_at(_BRIEF_WAIT) if self.done else self._given_up_at())
+            until = min(out_of_time, self._hopeless_at(_BRIEF_WAIT) if was_done or self.done else self._given_up_at())
             future = self._returned(until if wait else 0)
             if future is None:
                 break
@@ -247,7 +249,7 @@ class HostRunner(Runner):
         self._running = {}
         if errors:
             raise errors[0]
-        return exchange.news() if exchange.rows_waiting and not exchange.is_reshaped else None
+        return exchange.news() if exchange.rows_waiting else None
 
     def snapshot(self) -> tuple[State, object]:
         return self._exchange.snapshot()
@@ -258,14 +260,15 @@ class HostRunner(Runner):
         self.trials.journal.sync()
         return self._exchange.export() | {"seconds": self.seconds}
 
-    def accepts(self, exported: Stored) -> bool:
+    def accepts(self, exported: Stored, max_evals: int) -> bool:
         assert self.trials.journal is not None
         if self.trials.journal.count < exported["calls"]:
             raise CheckpointError(
                 f"the journal has lost evaluations: it holds {self.trials.journal.count} of the {exported['calls']} "
                 "that were paid for. Delete the snapshots beside it to go on from those"
             )
-        return self._exchange.accepts(exported)
+        # Under a smaller budget, the journal is replayed only that far.
+        return exported["calls"] <= max_evals and self._exchange.accepts(exported)
 
     def restore(self, exported: Stored) -> None:
         self._exchange.restore(exported)

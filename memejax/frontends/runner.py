@@ -108,7 +108,7 @@ class Runner:
         """What `restore` needs, as plain data. None if the journal alone serves."""
         return None
 
-    def accepts(self, exported: Stored) -> bool:
+    def accepts(self, exported: Stored, max_evals: int) -> bool:
         """Whether it can go on from there."""
         return False
 

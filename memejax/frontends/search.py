@@ -49,6 +49,7 @@ class Progress:
         stage_start: The count at which this stage began. `stage_lengths` are those of the stages before it.
         is_grouping: The stage that finds the groups of variables is under way. It leaves each one's group in `labels`.
         verdict: Why the search has ended, if it has.
+        stage_has_ended: The stage converged just as a limit was reached, so the next has yet to begin.
     """
 
     review_at: int
@@ -58,6 +59,7 @@ class Progress:
     is_grouping: bool = False
     labels: np.ndarray | None = None
     verdict: str = ""
+    stage_has_ended: bool = False
 
 
 class Search:
@@ -111,7 +113,7 @@ class Search:
         """From the newest snapshot that the runner can use, or from the beginning."""
         runner = self.runner
         snapshots = () if self.folder is None else self.folder.snapshots()
-        saved = next((each for each in snapshots if runner.accepts(each["runner"])), None)
+        saved = next((each for each in snapshots if runner.accepts(each["runner"], self.budget)), None)
         # A run that is resumed with another budget goes on as it began.
         if saved is not None:
             self.progress = Progress(**saved["progress"])
@@ -132,6 +134,10 @@ class Search:
             runner.restore(saved["runner"])
             self.folder.resumed_at(runner.seconds)
             self.progress.verdict = self.progress.verdict or self._limit_reached()
+            if self.progress.stage_has_ended and not self.progress.verdict:
+                self.progress.stage_has_ended = False
+                verdict = self._next_stage(self.logbook.evaluations, ended=True)
+                self.progress.verdict = verdict
 
     def _discovery(self) -> Algorithm | None:
         return discovery_for(self.chosen, self.runner.problem.task, self._grouping_budget)
@@ -184,9 +190,10 @@ class Search:
             share = max(spent / self.budget, runner.seconds / max(self.max_time, 1e-9))
             bar.update(runner.seconds, share, spent, stretch.best[-1])
             shown = None if callback is None else self.result("still running")
-            self.progress.verdict = (
-                self._limit_reached() or self._review(spent + runner.repeats) or self._next_stage(spent, ended)
-            )
+            limit = self._limit_reached()
+            verdict = limit or self._review(spent + runner.repeats) or self._next_stage(spent, ended)
+            self.progress.verdict = verdict
+            self.progress.stage_has_ended = ended and bool(limit)
             self._in_step = True
             if callback is not None and shown is not None and _asks_to_stop(callback, shown):
                 return "the callback stopped the search"

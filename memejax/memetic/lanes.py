@@ -117,11 +117,14 @@ class MemeGroup:
         self.memes = memes
         self.patience = patience
 
+    @property
+    def _needs(self) -> Needs:
+        return next(iter(self.memes.values())).needs(self.task)
+
     def loop(self) -> Loop:
         """The group's turn, which is skipped if none of its lanes is running."""
-        needs = next(iter(self.memes.values())).needs(self.task)
         max_ticks = _MAX_TICKS if self.task.domain.supports_arithmetic else _MAX_TICKS_ON_PROGRAMS
-        ticks = Loop(self._is_busy, (Tick(self._ask, self._tell, needs),), max_ticks, yields=True)
+        ticks = Loop(self._is_busy, (Tick(self._ask, self._tell, self._needs),), max_ticks, yields=True)
         return Loop(self._has_work, (Update(self._set_up), ticks))
 
     def _has_work(self, lanes: Lanes) -> Array:
@@ -178,7 +181,7 @@ class MemeGroup:
         first_row = jax.vmap(lambda score: take(score, 0))(reply.score)
         start_score = select(is_start, first_row, lanes.start_score)
         values = jax.vmap(merit)(reply.score, start_score)
-        feedback = Feedback(value=values, gradient=reply.gradient, residuals=reply.residuals, jacobian=reply.jacobian)
+        feedback = Feedback.of(values, reply, self._needs)
 
         states = list(lanes.states)
         converged = jnp.zeros_like(active)

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from jax import Array
 
-from memejax.core.plan import Needs
+from memejax.core.plan import Needs, Reply
 from memejax.core.pytree import Struct
 from memejax.core.settings import Settings
 from memejax.core.task import Task
@@ -19,7 +19,7 @@ class Feedback(Struct):
             the violation instead of the value.
         gradient: The values' gradients in coordinates, [points, variables], if the meme `needs` them. Like the next
             two, they may hold NaN.
-        residuals: The objective's residuals, [points, residuals], if it has any.
+        residuals: The objective's residuals, [points, residuals], if the meme `needs` them or their Jacobian.
         jacobian: Their derivatives, [points, residuals, variables], if the meme `needs` them.
 
     Example:
@@ -34,6 +34,12 @@ class Feedback(Struct):
     gradient: Array | None = None
     residuals: Array | None = None
     jacobian: Array | None = None
+
+    @classmethod
+    def of(cls, value: Array, reply: Reply, needs: Needs) -> "Feedback":
+        """A reply has any residuals, but a meme hears them only if it asked."""
+        residuals = reply.residuals if needs in ("residuals", "jacobian") else None
+        return cls(value=value, gradient=reply.gradient, residuals=residuals, jacobian=reply.jacobian)
 
 
 class MemeState(Protocol):

@@ -12,6 +12,7 @@ import numpy as np
 from memejax.core.pytree import Struct
 from memejax.programs import BUILT_IN, Primitive, Programs
 from memejax.spaces.choice import Options
+from memejax.spaces.space import Space
 from memejax.storage.digest import digest
 
 
@@ -66,7 +67,9 @@ def encode(value: object) -> Any:
         return {"struct": class_name(type(value)), "fields": {name: encode(own) for name, own in vars(value).items()}}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return {"record": class_name(type(value)), "items": encode(list(value))}
-    return {"opaque": type(value).__name__} | ({"digest": digest(value)} if callable(value) else {})
+    return {"opaque": type(value).__name__} | (
+        {"digest": digest(value)} if callable(value) or isinstance(value, Space) else {}
+    )
 
 
 def decode(data: object) -> Any:

@@ -165,3 +165,16 @@ def test_evolvability_solves_a_mixed_space_with_the_default_evolver():
 def test_bad_settings(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         mj.Memetic(**settings)
+
+
+@pytest.mark.parametrize("grad", [None, False])
+@pytest.mark.parametrize("residuals", [1, 3])
+def test_a_meme_hears_residuals_only_if_it_asks_for_them(grad, residuals):
+    class Picky(mj.memes.SolisWets):
+        def hear(self, task, state, points, feedback):
+            assert feedback.residuals is None
+            return super().hear(task, state, points, feedback)
+
+    problem = mj.Problem(lambda x: mj.Outcome((x**2).sum(), residuals=x[:residuals]), [(-1, 1)] * 3, grad=grad)
+    memes = [Picky(), mj.memes.QuasiNewton(), mj.memes.LevenbergMarquardt()]
+    mj.testing.check_algorithm(mj.Memetic(mj.DE(), memes), problem, trace_only=True)

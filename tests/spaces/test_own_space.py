@@ -59,3 +59,21 @@ def test_a_python_objective_with_a_start_and_a_checkpoint(tmp_path):
 
 def test_a_gradient_is_not_offered_for_a_space_that_has_none():
     assert not mj.Problem(lambda order: jnp.sum(order * 1.0), Orders(4)).task.gradients
+
+
+def test_a_checkpoint_is_refused_when_the_spaces_settings_have_changed(tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class Shifted(Orders):
+        shift: int
+
+        def sample(self, key, count):
+            return super().sample(key, count) + self.shift
+
+    def open_on(space):
+        return mj.Optimizer(space, algorithm=mj.GA(4), checkpoint=tmp_path)
+
+    with open_on(Shifted(3, 0)) as optimizer:
+        optimizer.tell([0, 1, 2], 1.0)
+    assert open_on(Shifted(3, 0)).result.nfev == 1
+    with pytest.raises(mj.CheckpointError, match="bounds"):
+        open_on(Shifted(3, 5))
