@@ -1,4 +1,4 @@
-"""The points that were paid for, in arrays of fixed size."""
+"""The points that were evaluated, in arrays of fixed size."""
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,20 @@ from memejax.core.pytree import Struct, learned, rows, take
 from memejax.core.task import Task
 from memejax.spaces.domain import Domain
 
-_LEAST_ASKED = 128
+_MIN_ASKED_ROWS = 128
+# Values are squashed to below the first, so that an infeasible row is evicted before any feasible one.
+_MAX_FEASIBLE_BADNESS = 1e3
+_INFEASIBLE_BADNESS = 2e3
 
 
-def fingerprints(domain: Domain, points: Array) -> Array:
-    """A word for each point, which two points share if they stand for the same values."""
+def hashes_of(domain: Domain, points: Array) -> Array:
+    """A 32-bit hash of each point, which two points share if they stand for the same values."""
     values = domain.decode(points)
-    words = lax.bitcast_convert_type(jnp.where(values == 0, 0, values), np.uint32).reshape(len(points), -1)
-    factors = np.random.default_rng(0).integers(2**31, size=(1, words.shape[1]), dtype=np.uint32) * 2 + 1
-    return ((words ^ (words >> 15)) * factors).sum(axis=1, dtype=np.uint32)
+    # Negative zero has other bits than zero.
+    values = jnp.where(values == 0, 0, values)
+    words = lax.bitcast_convert_type(values, np.uint32).reshape(len(points), -1)
+    odd_factors = np.random.default_rng(0).integers(2**31, size=(1, words.shape[1]), dtype=np.uint32) * 2 + 1
+    return ((words ^ (words >> 15)) * odd_factors).sum(axis=1, dtype=np.uint32)
 
 
 class Archive(Struct):
@@ -27,61 +32,85 @@ class Archive(Struct):
 
     Attributes:
         outputs: Each point's value, then its constraints. They count only where `complete`.
-        stamps: Each row's place in the order of arrival, from 1. 0 is an empty row.
-        count: How many points have arrived; `asked_count` likewise.
+        arrivals: Each row's place in the order of arrival, from 1. 0 marks an empty row.
+        num_arrived: How many results have been entered, including those that have since been evicted.
+        asked: A ring buffer of points, to which `num_asked` have been written.
     """
 
     population: Population = learned("population")
     outputs: Array = learned("outputs")
     complete: Array = learned("complete")
-    prints: Array = learned("prints")
-    stamps: Array = learned("stamps")
-    count: Array = learned("count")
+    hashes: Array = learned("prints")
+    arrivals: Array = learned("stamps")
+    num_arrived: Array = learned("count")
     asked: Array
-    asked_prints: Array
-    asked_count: Array
+    asked_hashes: Array
+    num_asked: Array
 
     @classmethod
-    def empty(cls, task: Task, size: int, batch: int) -> "Archive":
-        def points(count: int) -> tuple[Array, Array]:
-            return jnp.zeros((count, task.domain.size)), jnp.zeros(count, jnp.uint32)
+    def empty(cls, task: Task, size: int, batch_size: int) -> "Archive":
+        asked_rows = max(_MIN_ASKED_ROWS, batch_size)
+        zero = jnp.int32(0)
+        return cls(
+            population=Population(jnp.zeros((size, task.domain.size)), task.unheard(size)),
+            outputs=jnp.zeros((size, 1 + task.constraints)),
+            complete=jnp.zeros(size, bool),
+            hashes=jnp.zeros(size, jnp.uint32),
+            arrivals=jnp.zeros(size, jnp.int32),
+            num_arrived=zero,
+            asked=jnp.zeros((asked_rows, task.domain.size)),
+            asked_hashes=jnp.zeros(asked_rows, jnp.uint32),
+            num_asked=zero,
+        )
 
-        (held, prints), zero = points(size), jnp.int32(0)
-        outputs, complete, stamps = jnp.zeros((size, 1 + task.constraints)), prints > 0, prints.astype(jnp.int32)
-        population = Population(held, task.unheard(size))
-        return cls(population, outputs, complete, prints, stamps, zero, *points(max(_LEAST_ASKED, batch)), zero)
+    def _rows_to_overwrite(self, count: int) -> Array:
+        """The empty rows first, and then the worst of the older half."""
+        size = len(self.arrivals)
+        is_old = self.arrivals <= self.num_arrived - size // 2
+        score = self.population.score
+        squashed = jnp.arcsinh(score.value).clip(max=_MAX_FEASIBLE_BADNESS)
+        badness = jnp.where(score.feasible, squashed, _INFEASIBLE_BADNESS)
+        badness = jnp.where(is_old, badness, -jnp.inf)
+        badness = jnp.where(self.arrivals == 0, jnp.inf, badness)
+        return lax.top_k(badness.astype(jnp.float32), min(count, size))[1]
 
     def with_results(self, domain: Domain, points: Array, score: Score, heard: Array, outputs: Array) -> "Archive":
-        """Enter the `heard` rows. When it is full they replace the worst of the older half."""
-        size, order = len(self.stamps), jnp.cumsum(heard, dtype=jnp.int32) - 1
-        old = self.stamps <= self.count - size // 2
-        held = self.population.score
-        # Squashed, so that an empty row goes before one that broke a constraint, and that before any value.
-        badness = jnp.where(held.feasible, jnp.arcsinh(held.value).clip(max=1e3), 2e3)
-        badness = jnp.where(self.stamps == 0, jnp.inf, jnp.where(old, badness, -jnp.inf))
-        free = lax.top_k(badness.astype(jnp.float32), min(len(heard), size))[1]
-        places = jnp.where(heard & (order < size), take(free, jnp.clip(order, 0, len(free) - 1)), size)
+        """Enter the `heard` rows. When the archive is full they replace the worst of its older half."""
+        size = len(self.arrivals)
+        order = jnp.cumsum(heard, dtype=jnp.int32) - 1
+        free_rows = self._rows_to_overwrite(len(heard))
+        targets = take(free_rows, jnp.clip(order, 0, len(free_rows) - 1))
+        # A write past the end is dropped.
+        targets = jnp.where(heard & (order < size), targets, size)
+
+        def written[Tree](old: Tree, new: Tree) -> Tree:
+            return jax.tree.map(lambda whole, part: whole.at[targets].set(part, mode="drop"), old, new)
+
         complete = ~score.failed & jnp.isfinite(outputs).all(axis=1)
-        new = {"population": Population(points, score), "outputs": jnp.where(complete[:, None], outputs, 0)}
-        new |= {"complete": complete, "prints": fingerprints(domain, points), "stamps": self.count + 1 + order}
-        rows_now = {name: getattr(self, name) for name in new}
-        written = jax.tree.map(lambda whole, part: whole.at[places].set(part, mode="drop"), rows_now, new)
-        return self.replace(**written, count=self.count + order[-1] + 1)
+        return self.replace(
+            population=written(self.population, Population(points, score)),
+            outputs=written(self.outputs, jnp.where(complete[:, None], outputs, 0)),
+            complete=written(self.complete, complete),
+            hashes=written(self.hashes, hashes_of(domain, points)),
+            arrivals=written(self.arrivals, self.num_arrived + 1 + order),
+            num_arrived=self.num_arrived + order[-1] + 1,
+        )
 
     def with_requests(self, domain: Domain, points: Array) -> "Archive":
-        places = (self.asked_count + jnp.arange(len(points), dtype=jnp.int32)) % len(self.asked)
+        targets = (self.num_asked + jnp.arange(len(points), dtype=jnp.int32)) % len(self.asked)
         return self.replace(
-            asked=self.asked.at[places].set(points),
-            asked_prints=self.asked_prints.at[places].set(fingerprints(domain, points)),
-            asked_count=self.asked_count + rows(points),
+            asked=self.asked.at[targets].set(points),
+            asked_hashes=self.asked_hashes.at[targets].set(hashes_of(domain, points)),
+            num_asked=self.num_asked + rows(points),
         )
 
     @property
     def was_asked(self) -> Array:
         """Which rows of `asked` hold a point."""
-        return jnp.arange(len(self.asked)) < self.asked_count
+        return jnp.arange(len(self.asked)) < self.num_asked
 
-    def holds(self, prints: Array) -> Array:
-        """Whether each of these fingerprints was evaluated or asked for."""
-        known, used = jnp.append(self.prints, self.asked_prints), jnp.append(self.stamps > 0, self.was_asked)
-        return ((prints[:, None] == known[None]) & used[None]).any(axis=1)
+    def holds(self, hashes: Array) -> Array:
+        """Whether the point with each of these hashes was evaluated or asked for."""
+        known = jnp.append(self.hashes, self.asked_hashes)
+        used = jnp.append(self.arrivals > 0, self.was_asked)
+        return ((hashes[:, None] == known[None]) & used[None]).any(axis=1)

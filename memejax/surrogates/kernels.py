@@ -1,7 +1,5 @@
 """Models that are one linear solve: a weighted sum of a kernel, centred on each sample."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
@@ -10,8 +8,16 @@ from memejax.core.checks import require_range
 from memejax.core.pytree import Struct, learned, static
 from memejax.surrogates.model import Samples, Surrogate
 
+# The diagonal of a Gram matrix grows by this many rounding errors, so that the matrix stays positive definite.
+_JITTER_EPSILONS = 300
+# The prior variances of a quadratic's round bowl and of its other second-order terms. That of its plane is 1.
+_BOWL_VARIANCE = 0.1
+_CURVATURE_VARIANCE = 0.03
+
 
 class Expansion(Struct):
+    """The function `sum(coefficients[i] * kernel(x, centres[i]))`."""
+
     centres: Array = learned("centres")
     coefficients: Array = learned("coefficients")
 
@@ -20,30 +26,35 @@ class Expansion(Struct):
         return cls(jnp.zeros((rows, features)), jnp.zeros(rows))
 
 
-def products(left: Array, right: Array) -> Array:
+def inner_products(left: Array, right: Array) -> Array:
+    """Of each row of `left` with each row of `right`."""
     return jnp.matmul(left, right.T, precision="highest")
 
 
-def squares(points: Array) -> Array:
+def squared_norms(points: Array) -> Array:
     return jnp.square(points).sum(axis=1)
 
 
 def matern(left: Array, right: Array) -> Array:
     """The Matérn 5/2 kernel of unit length."""
-    eps, sizes = jnp.finfo(left.dtype).eps, squares(left)[:, None] + squares(right)[None]
-    # The slack covers the rounding of the difference, and keeps second derivatives finite at a sample.
-    reach = jnp.sqrt(5 * ((1 + 8 * eps) * sizes - 2 * products(left, right) + eps))
-    return (1 + reach + reach**2 / 3) * jnp.exp(-reach)
+    eps = jnp.finfo(left.dtype).eps
+    norms = squared_norms(left)[:, None] + squared_norms(right)[None]
+    # The terms in eps cover the rounding of the difference, and keep second derivatives finite at a sample.
+    squared_distance = (1 + 8 * eps) * norms - 2 * inner_products(left, right) + eps
+    scaled = jnp.sqrt(5 * squared_distance)
+    return (1 + scaled + scaled**2 / 3) * jnp.exp(-scaled)
 
 
 def covariance_of(gram: Array, noise: Array, used: Array) -> Array:
     """A Gram matrix with noise on its diagonal. Unused rows become those of the identity."""
-    rounding = 300 * jnp.finfo(gram.dtype).eps * gram
-    diagonal = jnp.where(used[None], gram + rounding + noise[None], 1)
-    return jnp.where(jnp.eye(len(gram), dtype=bool), diagonal, jnp.where(used[:, None] & used[None], gram, 0))
+    jitter = _JITTER_EPSILONS * jnp.finfo(gram.dtype).eps * gram
+    diagonal = jnp.where(used[None], gram + jitter + noise[None], 1)
+    off_diagonal = jnp.where(used[:, None] & used[None], gram, 0)
+    return jnp.where(jnp.eye(len(gram), dtype=bool), diagonal, off_diagonal)
 
 
-def slack_of(samples: Samples) -> Array:
+def relative_variances(samples: Samples) -> Array:
+    """The squared error that each sample may have, which is the inverse of its weight."""
     return 1 / jnp.where(samples.weights > 0, samples.weights, 1)
 
 
@@ -51,8 +62,10 @@ def cholesky(matrix: Array) -> Array:
     return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 
-class _KernelModel(Surrogate):
-    noise: Any
+class _KernelModel(Surrogate[Expansion]):
+    """Kernel ridge regression. A subclass gives the kernel."""
+
+    noise: float
 
     def __post_init__(self) -> None:
         require_range("noise", self.noise)
@@ -64,9 +77,10 @@ class _KernelModel(Surrogate):
         return Expansion.blank(rows, features)
 
     def fit(self, state: Expansion, samples: Samples) -> Expansion:
-        used, gram = samples.weights > 0, self.kernel(samples.inputs, samples.inputs)
-        root = cholesky(covariance_of(gram, self.noise * slack_of(samples), used))
-        coefficients = cho_solve((root, True), jnp.where(used, samples.values, 0))
+        used = samples.weights > 0
+        gram = self.kernel(samples.inputs, samples.inputs)
+        factor = cholesky(covariance_of(gram, self.noise * relative_variances(samples), used))
+        coefficients = cho_solve((factor, True), jnp.where(used, samples.values, 0))
         return Expansion(samples.inputs, jnp.where(jnp.isfinite(coefficients), coefficients, 0))
 
     def predict(self, state: Expansion, inputs: Array) -> Array:
@@ -77,11 +91,21 @@ class Quadratic(_KernelModel):
     """A weighted least-squares quadratic. With too few samples, it is the one nearest to a plane or a round bowl.
 
     Args:
-        noise: The ridge.
-        separable: No cross terms, so that 2n + 1 samples determine it.
+        noise: The ridge penalty.
+        separable: Whether to leave out the cross terms, so that 2n + 1 samples determine it in n variables.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax, jax.numpy as jnp
+        >>> x = jnp.linspace(-1, 1, 9)
+        >>> samples = mj.surrogates.Samples(x[:, None], x**2, weights=jnp.ones(9))
+        >>> model = mj.surrogates.Quadratic()
+        >>> state = jax.jit(model.fit)(model.init(9, 1, jax.random.key(0)), samples)
+        >>> round(model.predict(state, jnp.array([[0.6]])).item(), 2)
+        0.36
     """
 
-    noise: Any = 1e-9
+    noise: float = 1e-9
     separable: bool = static(default=False)
 
     @property
@@ -93,21 +117,32 @@ class Quadratic(_KernelModel):
         return self.separable
 
     def kernel(self, left: Array, right: Array) -> Array:
-        linear = products(left, right)
-        curved = products(left**2, right**2) if self.separable else linear**2
-        return 1 + linear + 0.1 * squares(left)[:, None] * squares(right)[None] + 0.03 * curved
+        linear = inner_products(left, right)
+        bowl = _BOWL_VARIANCE * squared_norms(left)[:, None] * squared_norms(right)[None]
+        curvature = inner_products(left**2, right**2) if self.separable else linear**2
+        return 1 + linear + bowl + _CURVATURE_VARIANCE * curvature
 
 
 class RadialBasis(_KernelModel):
     """Matérn 5/2 radial basis functions and a constant.
 
     Args:
-        noise: 0 interpolates, and more smooths.
-        length: The reach of each function.
+        noise: The ridge penalty. With 0 the model interpolates, and with more it smooths.
+        length: The length scale of each function, in the units of the inputs.
+
+    Example:
+        >>> import memejax as mj
+        >>> import jax, jax.numpy as jnp
+        >>> x = jnp.linspace(-1, 1, 9)
+        >>> samples = mj.surrogates.Samples(x[:, None], jnp.sin(x), weights=jnp.ones(9))
+        >>> model = mj.surrogates.RadialBasis(length=1.0)
+        >>> state = jax.jit(model.fit)(model.init(9, 1, jax.random.key(0)), samples)
+        >>> round(model.predict(state, jnp.array([[0.5]])).item(), 2)
+        0.48
     """
 
-    noise: Any = 1e-8
-    length: Any = 8.0
+    noise: float = 1e-8
+    length: float = 8.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

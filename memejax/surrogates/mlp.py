@@ -1,8 +1,7 @@
 """A small neural network as a surrogate."""
 
+# The annotations that name these two are quoted, so that they are not imported with this module.
 __lazy_modules__ = ["flax", "optax"]
-
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,25 +15,40 @@ from memejax.core.pytree import Struct, learned, static
 from memejax.surrogates.model import Samples, Surrogate
 
 # Far samples have small weights but would still swamp a step.
-_LARGEST_INPUT = 30.0
+_MAX_INPUT = 30.0
 
 
 class NetworkState(Struct):
-    parameters: Any = learned("parameters")
-    optimiser: Any = learned("optimiser")
+    parameters: "optax.Params" = learned("parameters")
+    optimiser: "optax.OptState" = learned("optimiser")
 
 
-class MLP(Surrogate):
+def _initial_weights(key: Array, shape: tuple[int, ...], dtype: object = None) -> Array:
+    return random.normal(key, shape) / shape[0] ** 0.5
+
+
+def _dense(width: int) -> "linen.Dense":
+    return linen.Dense(width, kernel_init=_initial_weights, param_dtype=jnp.result_type(float))
+
+
+class MLP(Surrogate[NetworkState]):
     """A Flax perceptron with swish units. Each fit takes Adam steps on the Huber loss, from the last fit's weights.
 
     Args:
         hidden: The width of each hidden layer.
-        steps: The steps in each fit, all on every sample.
+        steps: The Adam steps in each fit. Each one uses every sample.
+        learning_rate: The size of those steps.
+
+    Example:
+        >>> import memejax as mj
+        >>> models = [mj.surrogates.MLP(hidden=(32, 32), steps=8), mj.surrogates.Quadratic()]
+        >>> mj.SurrogateAssisted(models=models).ensemble.names
+        ['MLP', 'Quadratic']
     """
 
     hidden: tuple[int, ...] = static(default=(24,))
     steps: int = static(default=4)
-    learning_rate: Any = 0.03
+    learning_rate: float = 0.03
 
     def __post_init__(self) -> None:
         self._set(hidden=(self.hidden,) if isinstance(self.hidden, int) else tuple(self.hidden))
@@ -43,32 +57,27 @@ class MLP(Surrogate):
         require_size("steps", self.steps)
         require_range("learning_rate", self.learning_rate)
 
-    def _network(self) -> Any:
-        def dense(width: int) -> Any:
-            def start(key: Array, shape: Any, dtype: Any = None) -> Array:
-                return random.normal(key, shape) / shape[0] ** 0.5
-
-            return linen.Dense(width, kernel_init=start, param_dtype=jnp.result_type(float))
-
-        return linen.Sequential([*(part for width in self.hidden for part in (dense(width), linen.swish)), dense(1)])
+    def _network(self) -> "linen.Sequential":
+        hidden_layers = [layer for width in self.hidden for layer in (_dense(width), linen.swish)]
+        return linen.Sequential([*hidden_layers, _dense(1)])
 
     def init(self, rows: int, features: int, key: Array) -> NetworkState:
         parameters = self._network().init(key, jnp.zeros((1, features)))
         return NetworkState(parameters, optax.adam(self.learning_rate).init(parameters))
 
     def fit(self, state: NetworkState, samples: Samples) -> NetworkState:
-        def loss(parameters: Any) -> Array:
+        def loss(parameters: "optax.Params") -> Array:
             errors = self.predict(state.replace(parameters=parameters), samples.inputs) - samples.values
             return optax.huber_loss(errors * jnp.sqrt(samples.weights)).mean()
 
-        def step(_: Any, state: NetworkState) -> NetworkState:
-            updates, optimiser = optax.adam(self.learning_rate).update(
-                jax.grad(loss)(state.parameters), state.optimiser
-            )
+        def step(_: Array, state: NetworkState) -> NetworkState:
+            gradient = jax.grad(loss)(state.parameters)
+            updates, optimiser = optax.adam(self.learning_rate).update(gradient, state.optimiser)
             return NetworkState(optax.apply_updates(state.parameters, updates), optimiser)
 
         return lax.fori_loop(0, self.steps, step, state)
 
     def predict(self, state: NetworkState, inputs: Array) -> Array:
-        inputs = jnp.clip(inputs, -_LARGEST_INPUT, _LARGEST_INPUT) * inputs.shape[1] ** 0.5
+        # A row of inputs has a length of about 1, and the network expects that of each entry.
+        inputs = jnp.clip(inputs, -_MAX_INPUT, _MAX_INPUT) * inputs.shape[1] ** 0.5
         return self._network().apply(state.parameters, inputs)[:, 0]

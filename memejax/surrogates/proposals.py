@@ -1,6 +1,4 @@
-"""Which points to pay for."""
-
-from typing import Any
+"""Which points to evaluate with the real objective."""
 
 import jax
 import jax.numpy as jnp
@@ -11,105 +9,149 @@ from memejax.core.population import Population
 from memejax.core.pytree import concatenate, repeat, take
 from memejax.core.task import Task
 from memejax.memetic.selectors.lookup import nearest
-from memejax.surrogates.archive import Archive, fingerprints
-from memejax.surrogates.chart import Chart
+from memejax.surrogates.archive import Archive, hashes_of
 from memejax.surrogates.ensemble import Ensemble
-from memejax.surrogates.forecast import Forecast
+from memejax.surrogates.fitted import FittedModels
+from memejax.surrogates.whitening import Whitening
 
-_ROUNDS = 3
+# The shortest mutation, as a share of the longest.
+_MIN_MUTATION_SHARE = 0.03
+# The weight of a discrete variable to be redrawn is this much more than the 1 of a real one.
+_EXTRA_DISCRETE_WEIGHT = 3
+
+# The search for the predicted optimum.
+_ITERATIONS = 3
+_MUTANTS_PER_ITERATION = 16
+_MAX_NEWTON_VARIABLES = 64
+# As shares of the radius. The last one gives a step that is all but undamped.
 _NEWTON_LENGTHS = (1, 1 / 3, 1 / 9, 1 / 27, 1 / 81, 1 / 243, 1e6)
-_MUTANTS = 16
-_MOST_FOR_NEWTON = 64
+
+# What counts against a candidate. Its rank within its tier counts from 0 to 1, so each of these outweighs the last.
+_TIER_PENALTY = 2
+_EMPTY_PENALTY_PER_TIER = 4
+_REPEAT_PENALTY_PER_TIER = 100
+_MAX_DISTANCE = 1e6
+
+# It keeps a divisor above 0.
+_TINY = 1e-30
 
 
 def latin_hypercube(task: Task, key: Array, count: int) -> Array:
     """`count` points of the home region, one in each of `count` slices of every variable."""
-    domain, (order_key, place_key) = task.domain, random.split(key)
+    domain = task.domain
+    order_key, offset_key = random.split(key)
     shape = (count, domain.size)
-    shares = (jnp.argsort(random.uniform(order_key, shape), axis=0) + random.uniform(place_key, shape)) / count
+    slices = jnp.argsort(random.uniform(order_key, shape), axis=0)
+    shares = (slices + random.uniform(offset_key, shape)) / count
     return domain.clip(domain.home_lower[None] + shares * (domain.home_upper - domain.home_lower)[None])
 
 
-def mutants(task: Task, chart: Chart, point: Array, radius: Any, key: Array, count: int) -> Array:
+def mutants(task: Task, whitening: Whitening, point: Array, radius: Array | float, key: Array, count: int) -> Array:
     """Random neighbours at many distances up to `radius`, some with a discrete variable drawn anew."""
-    domain, (step_key, length_key, redraw_key, value_key) = task.domain, random.split(key, 4)
-    lengths = radius * 0.03 ** random.uniform(length_key, (count, 1)) / domain.size**0.5
-    points = chart.moved(task, point, lengths * random.normal(step_key, (count, domain.size)))
-    points = domain.redraw_steps(redraw_key, value_key, points, 1 / (1 + (domain.free & ~domain.smooth).sum()))
+    domain = task.domain
+    step_key, length_key, redraw_key, value_key = random.split(key, 4)
+    lengths = radius * _MIN_MUTATION_SHARE ** random.uniform(length_key, (count, 1))
+    steps = lengths / domain.size**0.5 * random.normal(step_key, (count, domain.size))
+    points = whitening.moved(task, point, steps)
+    num_discrete = (domain.free & ~domain.smooth).sum()
+    points = domain.redraw_steps(redraw_key, value_key, points, 1 / (1 + num_discrete))
     return domain.snap(domain.clip(points))
 
 
-def ventures(task: Task, point: Array, key: Array, count: int) -> Array:
+def with_one_redrawn(task: Task, point: Array, key: Array, count: int) -> Array:
     """Copies of a point with one variable drawn anew, most often a discrete one."""
-    domain, (variable_key, value_key) = task.domain, random.split(key)
-    variables = random.roulette(variable_key, domain.free * (1.0 + 3 * ~domain.smooth), (count, 1))
-    return jnp.where(jnp.arange(domain.size)[None] == variables, domain.sample(value_key, count), point[None])
+    domain = task.domain
+    variable_key, value_key = random.split(key)
+    weights = domain.free * (1.0 + _EXTRA_DISCRETE_WEIGHT * ~domain.smooth)
+    variables = random.roulette(variable_key, weights, (count, 1))
+    is_redrawn = jnp.arange(domain.size)[None] == variables
+    return jnp.where(is_redrawn, domain.sample(value_key, count), point[None])
 
 
-def _newton_steps(task: Task, ensemble: Ensemble, forecast: Forecast, point: Array, radius: Array) -> Array:
+def _newton_steps(task: Task, ensemble: Ensemble, models: FittedModels, point: Array, radius: Array) -> Array:
     """The minima of the predicted value's Taylor expansion in balls of several sizes."""
-    domain, chart = task.domain, forecast.chart
+    domain = task.domain
 
-    def height(point: Array) -> Array:
-        return forecast.heights(task, ensemble, point[None])[0, 0]
+    def predicted_value(point: Array) -> Array:
+        return models.predict(task, ensemble, point[None])[0, 0]
 
-    slope, curve = jax.linearize(jax.grad(height), point)
-    pinned = ((point <= domain.lower) & (slope > 0)) | ((point >= domain.upper) & (slope < 0))
-    basis = chart.moved(task, jnp.zeros_like(point), jnp.eye(domain.size)) * (domain.smooth & ~pinned)[None]
+    gradient, hessian_product = jax.linearize(jax.grad(predicted_value), point)
+    is_at_bound = ((point <= domain.lower) & (gradient > 0)) | ((point >= domain.upper) & (gradient < 0))
+    can_move = domain.smooth & ~is_at_bound
+    basis = models.whitening.moved(task, jnp.zeros_like(point), jnp.eye(domain.size)) * can_move[None]
     with jax.default_matmul_precision("highest"):
-        hessian = jnp.nan_to_num(jax.vmap(curve)(basis) @ basis.T)
+        hessian = jnp.nan_to_num(jax.vmap(hessian_product)(basis) @ basis.T)
         curvatures, axes = jnp.linalg.eigh(hessian)
-        pull = (basis @ slope) @ axes
+        slopes = (basis @ gradient) @ axes
         # Damping by the slope over a length keeps the step within that length.
         lengths = radius * jnp.array(_NEWTON_LENGTHS)[:, None]
-        steps = -pull[None] / (jnp.abs(curvatures)[None] + jnp.linalg.norm(pull) / lengths + 1e-30)
-        steps *= jnp.minimum(1, radius / (jnp.linalg.norm(steps, axis=1, keepdims=True) + 1e-30))
+        damping = jnp.linalg.norm(slopes) / lengths
+        steps = -slopes[None] / (jnp.abs(curvatures)[None] + damping + _TINY)
+        steps *= jnp.minimum(1, radius / (jnp.linalg.norm(steps, axis=1, keepdims=True) + _TINY))
         return domain.clip(point[None] + jnp.nan_to_num(steps @ axes.T @ basis))
 
 
 def predicted_optimum(
-    task: Task, ensemble: Ensemble, forecast: Forecast, start: Array, radius: Array, key: Array
+    task: Task, ensemble: Ensemble, models: FittedModels, start: Array, radius: Array, key: Array
 ) -> Population:
-    """The best predicted point about `radius` from `start`, by Newton steps and mutations."""
-    smooth = task.domain.has_smooth and task.domain.size <= _MOST_FOR_NEWTON
+    """The best predicted point within about `radius` of `start`, by Newton steps and mutations."""
+    uses_newton = task.domain.has_smooth and task.domain.size <= _MAX_NEWTON_VARIABLES
 
     def improve(best: Population, key: Array) -> tuple[Population, None]:
-        points = [best.points[None], mutants(task, forecast.chart, best.points, radius / _ROUNDS, key, _MUTANTS)]
-        if smooth:
-            points.append(_newton_steps(task, ensemble, forecast, best.points, radius / _ROUNDS))
-        trials = jnp.concatenate(points)
-        return Population(trials, forecast.score(task, ensemble, trials)).best(), None
+        step_radius = radius / _ITERATIONS
+        parts = [
+            best.points[None],
+            mutants(task, models.whitening, best.points, step_radius, key, _MUTANTS_PER_ITERATION),
+        ]
+        if uses_newton:
+            parts.append(_newton_steps(task, ensemble, models, best.points, step_radius))
+        points = jnp.concatenate(parts)
+        return Population(points, models.score(task, ensemble, points)).best(), None
 
-    return lax.scan(improve, Population(start, task.unheard()), random.split(key, _ROUNDS))[0]
+    return lax.scan(improve, Population(start, task.unheard()), random.split(key, _ITERATIONS))[0]
+
+
+def _distances_to_known(task: Task, models: FittedModels, archive: Archive, inputs: Array) -> Array:
+    """From each row of features to the nearest point that was trained on or asked for."""
+    asked, _ = models.whitening.inputs(task, archive.asked)
+    known = jnp.concatenate([models.neighbours, asked])
+    valid = jnp.append(models.is_neighbour, archive.was_asked)
+    distances, _ = nearest(inputs, known, valid=valid)
+    return jnp.minimum(distances[:, 0], _MAX_DISTANCE)
 
 
 def choose(
-    task: Task, forecast: Forecast, archive: Archive, tiers: list[Population], boldness: Array, count: int
+    task: Task, models: FittedModels, archive: Archive, tiers: list[Population], exploration: Array, count: int
 ) -> tuple[Array, Array]:
-    """`count` distinct new points, and their places in the joined `tiers`.
+    """`count` distinct new points, and their indices in the joined `tiers`.
 
-    An earlier tier goes first. Within one, a point's rank counts against it, and its distance from known points for it.
-    A point whose score is empty is taken only when no other is new.
+    An earlier tier goes first. Within one, a point's rank counts against it, and its distance from known points counts
+    for it with the weight `exploration`. A point whose score is empty is taken only when no other is new.
     """
+
+    def penalties_of(level: int, tier: Population) -> Array:
+        relative_ranks = tier.score.ranks() / len(tier.points)
+        return relative_ranks + _TIER_PENALTY * level + _EMPTY_PENALTY_PER_TIER * len(tiers) * tier.score.failed
+
     candidates = concatenate(*tiers)
-    merits = [
-        (tier.score.ranks() / len(tier.points) + 2 * level + 4 * len(tiers) * tier.score.failed)
-        for level, tier in enumerate(tiers)
-    ]
-    merit = jnp.concatenate(merits)
-    inputs, asked = (forecast.chart.inputs(task, points)[0] for points in (candidates.points, archive.asked))
-    known, valid = jnp.concatenate([forecast.neighbours, asked]), jnp.append(forecast.near, archive.was_asked)
-    apart = jnp.minimum(nearest(inputs, known, valid=valid)[0][:, 0], 1e6)
-    prints = fingerprints(task.domain, candidates.points)
-    repeats = repeat(jnp.bool(False), len(prints)) if task.noisy else archive.holds(prints)
+    penalties = jnp.concatenate([penalties_of(level, tier) for level, tier in enumerate(tiers)])
+    inputs, _ = models.whitening.inputs(task, candidates.points)
+    distances = _distances_to_known(task, models, archive, inputs)
+    hashes = hashes_of(task.domain, candidates.points)
+    # A noisy objective may be worth evaluating twice at one point.
+    is_repeat = repeat(jnp.bool(False), len(hashes)) if task.noisy else archive.holds(hashes)
 
     def pick(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        apart, repeats = carry
-        usual = jnp.where(candidates.score.failed, 0, apart).sum() / jnp.maximum((~candidates.score.failed).sum(), 1)
-        bonus = boldness * jnp.minimum(apart / (usual + 1e-30), 1)
-        place = (merit - bonus + 100 * len(tiers) * repeats).argmin().astype(jnp.int32)
-        apart = jnp.minimum(apart, jnp.linalg.norm(inputs - take(inputs, place)[None], axis=1))
-        return (apart, repeats | (prints == take(prints, place))), place
+        distances, is_repeat = carry
+        num_scored = (~candidates.score.failed).sum()
+        mean_distance = jnp.where(candidates.score.failed, 0, distances).sum() / jnp.maximum(num_scored, 1)
+        bonuses = exploration * jnp.minimum(distances / (mean_distance + _TINY), 1)
+        totals = penalties - bonuses + _REPEAT_PENALTY_PER_TIER * len(tiers) * is_repeat
+        index = totals.argmin().astype(jnp.int32)
+        # For the later picks, this one is a known point.
+        distances = jnp.minimum(distances, jnp.linalg.norm(inputs - take(inputs, index)[None], axis=1))
+        is_repeat = is_repeat | (hashes == take(hashes, index))
+        return (distances, is_repeat), index
 
-    places = lax.scan(pick, (apart, repeats), length=count)[1]
-    return take(candidates.points, places), places
+    indices = lax.scan(pick, (distances, is_repeat), length=count)[1]
+    return take(candidates.points, indices), indices
