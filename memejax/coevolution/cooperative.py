@@ -1,7 +1,7 @@
 """`Cooperative`: its settings, and the stages that `minimize` runs for it."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self
 
 import jax
 import numpy as np
@@ -10,8 +10,9 @@ from jax import Array
 from memejax.coevolution.discovery import RDG3, Discovery, GradientGrouping
 from memejax.coevolution.ecosystem import Ecosystem, EcosystemState, Rules
 from memejax.coevolution.emergence import Emergence
-from memejax.coevolution.groups import frozen, resolve
+from memejax.coevolution.groups import Selection, frozen, resolve
 from memejax.coevolution.kinds import sort_into_kinds
+from memejax.coevolution.presets import Role
 from memejax.core.algorithm import Algorithm
 from memejax.core.checks import require_instance, require_one_of, require_range, require_size
 from memejax.core.outcome import Score
@@ -21,10 +22,13 @@ from memejax.core.pytree import repeat, static, take
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
 
-_LONGEST_SHOWN_GROUPS = 200
+_MAX_SHOWN_CHARACTERS = 200
 _NAMED_GROUPS = ("each", "parts", "random", "discover")
-# RDG3 takes about this many evaluations for each variable, and may have this share of the budget.
-_RDG3_COST, _DISCOVERY_SHARE = 15, 0.3
+# Discovery may have this share of the budget, unless it was asked for by name.
+_DISCOVERY_SHARE = 0.3
+# About what each method needs. Gradients need it for each bit of the number of variables.
+_RDG3_EVALUATIONS_PER_VARIABLE = 15
+_GRADIENT_EVALUATIONS_PER_BIT = 4
 
 
 class Cooperative(Algorithm[EcosystemState]):
@@ -51,6 +55,13 @@ class Cooperative(Algorithm[EcosystemState]):
         regroup_after: The rounds after which random groups are drawn anew.
         fair_share: With "gain", the share of the evaluations that still goes round in order.
         separable: How many of the last groups are such packs. Discovery sets it.
+
+    Example:
+        >>> import memejax as mj
+        >>> algorithm = mj.Cooperative(mj.DE(8), groups=[[0, 1], [2, 3]], schedule="turns")
+        >>> algorithm.groups
+        ((0, 1), (2, 3))
+        >>> mj.minimize(mj.problems.sphere, [(-5, 5)] * 4, algorithm=algorithm, max_evals=4000)  # doctest: +SKIP
     """
 
     searches_any_space = True
@@ -58,14 +69,14 @@ class Cooperative(Algorithm[EcosystemState]):
     algorithms: tuple[Algorithm | None, ...]
     rules: Rules
     assignment: tuple[int, ...] | None = static()
-    groups: Any = static()
+    groups: Selection | None = static()
     group_size: int = static()
     separable: int = static()
 
     def __init__(
         self,
         algorithm: Algorithm | Sequence[Algorithm | None] | None = None,
-        groups: Any = None,
+        groups: str | Iterable[object] | None = None,
         collaboration: Literal["best", "best_and_random"] = "best",
         schedule: Literal["gain", "turns", "together"] = "gain",
         turn: int | None = None,
@@ -85,8 +96,8 @@ class Cooperative(Algorithm[EcosystemState]):
             require_one_of("groups", groups, _NAMED_GROUPS)
         elif isinstance(groups, int):
             raise TypeError(f"groups must be a list of groups, not {groups}; for random ones, set group_size")
-        groups = None if groups is None else frozen(groups)
-        if groups == "discover" and isinstance(algorithm, Sequence):
+        selection = None if groups is None else frozen(groups)
+        if selection == "discover" and isinstance(algorithm, Sequence):
             raise ValueError("a list of algorithms needs groups that are known beforehand")
         require_one_of("collaboration", collaboration, ("best", "best_and_random"))
         require_one_of("schedule", schedule, ("gain", "turns", "together"))
@@ -98,18 +109,31 @@ class Cooperative(Algorithm[EcosystemState]):
         require_range("fair_share", fair_share, 0.01, 1)
         if emergence is not None:
             require_instance("emergence", emergence, Emergence, "mj.Emergence()")
-            if groups in (None, "random", "discover"):
+            if selection in (None, "random", "discover"):
                 raise ValueError("emergence needs groups that say which variables each species owns")
-        places = {key: place for place, key in enumerate(distinct)}
-        assignment = tuple(places[id(each)] for each in listed) if isinstance(algorithm, Sequence) else None
-        fair_share = fair_share if schedule == "gain" else 1.0
-        rules = Rules(
-            turn, fair_share, regroup_after, emergence, collaboration != "best", schedule == "together", refresh
-        )
-        self._set(algorithms=tuple(distinct.values()), rules=rules, assignment=assignment)
-        self._set(groups=groups, group_size=group_size, separable=separable)
 
-    def replace(self, **changes: Any) -> Self:
+        # Each distinct algorithm is stored once, so that the species that run it can share compiled code.
+        index_of = {identity: index for index, identity in enumerate(distinct)}
+        assignment = tuple(index_of[id(each)] for each in listed) if isinstance(algorithm, Sequence) else None
+        rules = Rules(
+            turn=turn,
+            fair_share=fair_share if schedule == "gain" else 1.0,
+            regroup_after=regroup_after,
+            emergence=emergence,
+            strangers=collaboration != "best",
+            together=schedule == "together",
+            refresh=refresh,
+        )
+        self._set(
+            algorithms=tuple(distinct.values()),
+            rules=rules,
+            assignment=assignment,
+            groups=selection,
+            group_size=group_size,
+            separable=separable,
+        )
+
+    def replace(self, **changes: object) -> Self:
         """A copy with some of its stored fields changed."""
         copy = object.__new__(type(self))
         copy._set(**(vars(self) | changes))
@@ -117,12 +141,9 @@ class Cooperative(Algorithm[EcosystemState]):
 
     def _shown(self) -> dict[str, object]:
         rules = self.rules
-        is_many = isinstance(self.groups, tuple) and len(repr(self.groups)) > _LONGEST_SHOWN_GROUPS
-        return {
-            "algorithm": self.algorithms[0]
-            if self.assignment is None
-            else tuple(self.algorithms[place] for place in self.assignment),
-            "groups": f"{len(self.groups)} groups" if is_many else self.groups,
+        shown: dict[str, object] = {
+            "algorithm": self.algorithms[0],
+            "groups": self.groups,
             "collaboration": "best_and_random" if rules.strangers else "best",
             "turn": rules.turn,
             "refresh": rules.refresh,
@@ -130,44 +151,70 @@ class Cooperative(Algorithm[EcosystemState]):
             "group_size": self.group_size,
             "regroup_after": rules.regroup_after,
             "separable": self.separable,
-        } | ({"schedule": "together"} if rules.together else {"fair_share": rules.fair_share})
+        }
+        if self.assignment is not None:
+            shown["algorithm"] = tuple(self.algorithms[index] for index in self.assignment)
+        if isinstance(self.groups, tuple) and len(repr(self.groups)) > _MAX_SHOWN_CHARACTERS:
+            shown["groups"] = f"{len(self.groups)} groups"
+        if rules.together:
+            shown["schedule"] = "together"
+        else:
+            shown["fair_share"] = rules.fair_share
+        return shown
 
     def discovery(self, task: Task, budget: int) -> Discovery | None:
         """The search for its groups that `minimize` runs first, if they are wanted and the budget allows it."""
         domain = task.domain
-        if self.groups == "discover" and (task.noisy or not domain.supports_arithmetic):
+        is_possible = domain.supports_arithmetic and not task.noisy
+        if self.groups == "discover" and not is_possible:
             raise ValueError("groups cannot be discovered for a noisy objective, or among programs")
-        if self.groups not in (None, "discover") or task.noisy or not domain.supports_arithmetic or self.assignment:
+        is_wanted = self.groups in (None, "discover") and not self.assignment
+        if not (is_wanted and is_possible):
             return None
-        most = _DISCOVERY_SHARE * budget if self.groups is None else np.inf
+        max_evaluations = _DISCOVERY_SHARE * budget if self.groups is None else np.inf
         if task.gradients and domain.is_continuous and not task.constrained:
-            return GradientGrouping(most) if most > 4 * domain.size.bit_length() else None
-        return RDG3(most) if most >= _RDG3_COST * domain.size else None
+            is_affordable = max_evaluations > _GRADIENT_EVALUATIONS_PER_BIT * domain.size.bit_length()
+            return GradientGrouping(max_evaluations) if is_affordable else None
+        is_affordable = max_evaluations >= _RDG3_EVALUATIONS_PER_VARIABLE * domain.size
+        return RDG3(max_evaluations) if is_affordable else None
 
     def with_groups(self, labels: np.ndarray) -> Self:
         """The same with the groups that a `discovery` has found."""
         linked, packs = Discovery.found(labels, self.group_size)
         return self.replace(groups=frozen(linked + packs), separable=len(packs))
 
-    def _ecosystem(self, task: Task) -> Ecosystem:
-        if self.groups == "discover":
-            raise ValueError("groups are discovered only by minimize, and not inside SurrogateAssisted or Cooperative")
-        named = ("random" if task.domain.supports_arithmetic else "parts") if self.groups is None else self.groups
+    def _resolved_groups(self, task: Task, selection: Selection) -> list[np.ndarray]:
+        """Each group's flat indices. The bits of an `Emergence` belong to no group."""
         emergence = self.rules.emergence
-        bits = np.empty(0, int) if emergence is None else emergence.bits(task)
-        groups = resolve(task, named, self.group_size, bits)
-        if len(groups) < len(bits) or (emergence and not 0 < emergence.start + len(groups) - len(bits) <= len(groups)):
+        if emergence is None:
+            return resolve(task, selection, self.group_size, unowned=np.empty(0, int))
+        bits = emergence.bits(task)
+        groups = resolve(task, selection, self.group_size, unowned=bits)
+        num_permanent = len(groups) - len(bits)
+        num_alive = num_permanent + emergence.start
+        if num_permanent < 0 or not 0 < num_alive <= len(groups):
             raise ValueError(
                 f"the mask has {len(bits)} bits, so it needs as many groups, and a start that leaves 1 to all alive"
             )
+        return groups
+
+    def _ecosystem(self, task: Task) -> Ecosystem:
+        selection = self.groups
+        if selection == "discover":
+            raise ValueError("groups are discovered only by minimize, and not inside SurrogateAssisted or Cooperative")
+        if selection is None:
+            selection = "random" if task.domain.supports_arithmetic else "parts"
+        groups = self._resolved_groups(task, selection)
         assignment = (0,) * len(groups) if self.assignment is None else self.assignment
         if len(assignment) != len(groups):
             raise ValueError(f"there are {len(groups)} groups but {len(assignment)} algorithms")
-        roles = ["random" if named == "random" else "linked"] * (len(groups) - self.separable) + [
-            "separable"
-        ] * self.separable
-        kinds = sort_into_kinds(task, groups, [self.algorithms[place] for place in assignment], roles)
-        return Ecosystem(task, kinds, self.rules, regroups=named == "random" and len(groups) > 1 and len(kinds) == 1)
+
+        is_random = selection == "random"
+        role: Role = "random" if is_random else "linked"
+        pack_role: Role = "separable"
+        roles = [role] * (len(groups) - self.separable) + [pack_role] * self.separable
+        kinds = sort_into_kinds(task, groups, [self.algorithms[index] for index in assignment], roles)
+        return Ecosystem(task, kinds, self.rules, regroups=is_random and len(groups) > 1 and len(kinds) == 1)
 
     def init(self, task: Task, key: Array, start: Array) -> EcosystemState:
         return self._ecosystem(task).init(key, start)
@@ -179,12 +226,14 @@ class Cooperative(Algorithm[EcosystemState]):
         self, task: Task, state: EcosystemState, points: Array, reply: Reply, slots: Array | None = None
     ) -> EcosystemState:
         newcomers = Population(points, reply.score)
-        if (emergence := self.rules.emergence) is not None:
+        emergence = self.rules.emergence
+        if emergence is not None:
             # Only the ecosystem itself decides which species live.
             living = jax.vmap(lambda point: emergence.living(task, point))(newcomers.points)
-            newcomers = newcomers.only((living == emergence.living(task, state.context.points)[None]).all(axis=1))
+            has_same_species = (living == emergence.living(task, state.context.points)[None]).all(axis=1)
+            newcomers = newcomers.only(has_same_species)
         context = state.context.or_better(task.domain, newcomers.best(task.domain))
-        return state.replace(context=context, unmeasured=state.unmeasured & context.score.failed)
+        return state.replace(context=context, needs_evaluation=state.needs_evaluation & context.score.failed)
 
     def rescore(self, task: Task, state: EcosystemState, score: Score) -> EcosystemState:
         return state.replace(context=state.context.replace(score=take(score, 0)))
@@ -195,6 +244,6 @@ class Cooperative(Algorithm[EcosystemState]):
         def details() -> Details:
             emergence = self.rules.emergence
             alive = {} if emergence is None else {"alive": emergence.living(task, state.context.points)}
-            return {"species": state.rota.current, **alive}
+            return {"species": state.scheduler.current, **alive}
 
         return Summary(task, lambda: repeat(state.context, 1), details=details)

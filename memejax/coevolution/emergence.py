@@ -16,18 +16,20 @@ from memejax.core.task import Task
 from memejax.spaces.layout import UNORDERED
 
 
-class Census(Struct):
-    """`recent` is the best collaboration's score after each recent round, newest first.
+class EmergenceState(Struct):
+    """What tells when the ecosystem has stagnated, and what is then still to be done.
 
     Attributes:
+        recent_scores: The best collaboration's score after each recent round, newest first.
         rounds: How many have ended since the last stagnation.
-        culling: The ecosystem has stagnated, and its weakest species is to be judged. A `birth` follows that.
+        is_culling: Whether the weakest species is to be judged.
+        is_birth_due: Whether a species is to be born after that.
     """
 
-    recent: Score = learned("recent")
+    recent_scores: Score = learned("recent")
     rounds: Array = learned("rounds")
-    culling: Array = learned("culling")
-    birth: Array = learned("birth")
+    is_culling: Array = learned("culling")
+    is_birth_due: Array = learned("birth")
 
 
 class Emergence(Settings):
@@ -45,13 +47,21 @@ class Emergence(Settings):
         least_contribution: A species that contributes less dies.
         contribution: A JAX function from a point to a number for each bit. By default it is what the best
             collaboration loses without the species, at one evaluation each.
+
+    Example:
+        >>> import memejax as mj
+        >>> problem = mj.Problem(None, {"posts": mj.Box(0, 50, shape=3), "alive": mj.Bits(3)})
+        >>> algorithm = mj.Cooperative(mj.DE(8), groups="each", emergence=mj.Emergence(start=2, gain=0.1))
+        >>> state = mj.init(algorithm, problem, 0)
+        >>> algorithm.summary(problem.task, state.search).details["alive"].tolist()
+        [True, True, False]
     """
 
     mask: str = static(default="alive")
     start: int = static(default=1)
     window: int = static(default=5)
-    gain: Any = 0.5
-    least_contribution: Any = 0.5
+    gain: float = 0.5
+    least_contribution: float = 0.5
     contribution: Callable[[Any], Array] | None = static(default=None)
 
     def __post_init__(self) -> None:
@@ -72,27 +82,38 @@ class Emergence(Settings):
     def living(self, task: Task, point: Array) -> Array:
         return task.domain.decode(point)[self.bits(task)] > 0
 
-    def masked(self, task: Task, point: Array, living: Any) -> Array:
+    def masked(self, task: Task, point: Array, living: Array) -> Array:
         bits = self.bits(task)
         return point.at[bits].set(living / task.domain.unit[bits])
 
     def first_point(self, task: Task, start: Array) -> Array:
         given = self.living(task, start)
-        usual = np.arange(len(given)) < self.start
-        return self.masked(task, start, jnp.where(task.has_x0 & given.any(), given, usual))
+        default = np.arange(len(given)) < self.start
+        return self.masked(task, start, jnp.where(task.has_x0 & given.any(), given, default))
 
-    def begin(self, task: Task) -> Census:
-        return Census(task.unheard(self.window), jnp.int32(0), jnp.bool(False), jnp.bool(False))
+    def begin(self, task: Task) -> EmergenceState:
+        return EmergenceState(
+            recent_scores=task.unheard(self.window),
+            rounds=jnp.int32(0),
+            is_culling=jnp.bool(False),
+            is_birth_due=jnp.bool(False),
+        )
 
-    def review(self, task: Task, census: Census, score: Score) -> Census:
-        """The census after a round. Stagnation clears its history."""
-        stagnant = (census.rounds >= self.window) & (score.gain_over(take(census.recent, -1)) < self.gain)
-        recent = take(concatenate(repeat(score, 1), census.recent), slice(-1))
-        # While the collaboration fails, nothing shows what any species contributes.
-        return Census(recent, jnp.where(stagnant, 0, census.rounds + 1), stagnant & ~score.failed, stagnant)
+    def review(self, task: Task, state: EmergenceState, score: Score) -> EmergenceState:
+        """The state after a round that has ended with this score. Stagnation clears its history."""
+        window_gain = score.gain_over(take(state.recent_scores, -1))
+        has_stagnated = (state.rounds >= self.window) & (window_gain < self.gain)
+        return EmergenceState(
+            recent_scores=take(concatenate(repeat(score, 1), state.recent_scores), slice(-1)),
+            rounds=jnp.where(has_stagnated, 0, state.rounds + 1),
+            # While the collaboration fails, nothing shows what any species contributes.
+            is_culling=has_stagnated & ~score.failed,
+            is_birth_due=has_stagnated,
+        )
 
     def survivors(self, living: Array, contributions: Array, fewest: int) -> Array:
         """Only the weakest dies at a time, since two species that duplicate each other both seem to add nothing."""
         contributions = jnp.where(living, contributions, jnp.inf)
-        dies = (contributions.min() < self.least_contribution) & (living.sum() > fewest)
-        return living & ~(dies & (jnp.arange(len(living)) == contributions.argmin()))
+        one_dies = (contributions.min() < self.least_contribution) & (living.sum() > fewest)
+        is_weakest = jnp.arange(len(living)) == contributions.argmin()
+        return living & ~(one_dies & is_weakest)

@@ -1,4 +1,4 @@
-"""Species that can share compiled code, and the algorithm that suits each sort of group."""
+"""Species that can share compiled code."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,25 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
+from memejax.coevolution.presets import Role, default_algorithm
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
 from memejax.core.task import Task
-from memejax.evolvers.cmaes import CMAES
-from memejax.evolvers.de import DE
-from memejax.evolvers.ga import GA
-from memejax.evolvers.growing_cmaes import GrowingCMAES
-from memejax.evolvers.hopping import Hopping
-from memejax.memetic.algorithm import Memetic
-from memejax.memetic.memes import Coordinate
-from memejax.memetic.memes.pool import descent_for
-from memejax.memetic.selectors import Roulette
-from memejax.programs.pipe import PIPE
-from memejax.programs.space import is_one_program, program_parts
 from memejax.spaces.domain import Traits
 
-# Groups are padded to the widest in their class, so that there are few kinds and none is padded very much.
-_WIDTH_CLASSES = (2, 16, 128, 1024, 8192, 65536)
-_MOST_FOR_CMAES = 128
+# Groups are padded to the largest in their class, so that there are few kinds and none is padded very much.
+_SIZE_CLASSES = (2, 16, 128, 1024, 8192, 65536)
 
 
 class Kind(NamedTuple):
@@ -42,7 +31,17 @@ class Kind(NamedTuple):
     traits: Traits
 
     def task(self, whole: Task, indices: Array | np.ndarray) -> Task:
+        """The problem as the member with these variables sees it."""
         return _subtask(whole, indices, self.traits)
+
+
+class _Likeness(NamedTuple):
+    """What the species of one kind have in common."""
+
+    algorithm_id: int
+    role: Role
+    size_class: int
+    traits: Traits
 
 
 def _subtask(whole: Task, indices: Array | np.ndarray, traits: Traits) -> Task:
@@ -50,42 +49,40 @@ def _subtask(whole: Task, indices: Array | np.ndarray, traits: Traits) -> Task:
     return whole.replace(domain=domain, layout=None, gradients=whole.gradients and domain.is_differentiable)
 
 
+def _size_class(size: int, role: Role, traits: Traits) -> int:
+    if not traits.can_be_padded:
+        return size
+    # Random groups trade variables, so they must all be of one kind.
+    return 0 if role == "random" else int(np.searchsorted(_SIZE_CLASSES, size))
+
+
+def _padded(groups: list[np.ndarray], padding: int) -> np.ndarray:
+    indices = np.full((len(groups), max(map(len, groups))), padding, np.int32)
+    for row, group in zip(indices, groups, strict=True):
+        row[: len(group)] = group
+    return indices
+
+
 def sort_into_kinds(
-    task: Task, groups: list[np.ndarray], algorithms: Sequence[Algorithm | None], roles: Sequence[str]
+    task: Task, groups: list[np.ndarray], algorithms: Sequence[Algorithm | None], roles: Sequence[Role]
 ) -> list[Kind]:
-    """`roles` says of each group whether it is "separable", "random" or "linked"."""
+    """`algorithms` and `roles` have an entry for each group. None stands for the default algorithm."""
     layout = None if "random" in roles else task.layout
-    found: dict[tuple[int, str, int, Traits], list[int]] = {}
+    members_of: dict[_Likeness, list[int]] = {}
     for number, (group, algorithm, role) in enumerate(zip(groups, algorithms, roles, strict=True)):
         traits = task.domain.traits(layout, group)
-        width_class = 0 if role == "random" else int(np.searchsorted(_WIDTH_CLASSES, len(group)))
-        width = width_class if traits.can_be_padded else len(group)
-        found.setdefault((id(algorithm), role, width, traits), []).append(number)
+        size_class = _size_class(len(group), role, traits)
+        likeness = _Likeness(algorithm_id=id(algorithm), role=role, size_class=size_class, traits=traits)
+        members_of.setdefault(likeness, []).append(number)
+
     kinds = []
-    for (_, role, _, traits), members in found.items():
-        indices = np.full((len(members), max(len(groups[number]) for number in members)), task.domain.size, np.int32)
-        for row, number in zip(indices, members, strict=True):
-            row[: len(groups[number])] = groups[number]
+    for likeness, members in members_of.items():
+        traits = likeness.traits
+        indices = _padded([groups[number] for number in members], task.domain.size)
         given = algorithms[members[0]]
-        algorithm = _suited(_subtask(task, indices[0], traits), role) if given is None else Restarts(given)
-        kinds.append(Kind(algorithm, np.array(members, np.int32), indices, traits))
+        if given is None:
+            algorithm = default_algorithm(_subtask(task, indices[0], traits), likeness.role)
+        else:
+            algorithm = Restarts(given)
+        kinds.append(Kind(algorithm=algorithm, members=np.array(members, np.int32), indices=indices, traits=traits))
     return kinds
-
-
-def _suited(task: Task, role: str) -> Algorithm:
-    domain = task.domain
-    if program_parts(domain) and not task.noisy:
-        return Restarts(Memetic(PIPE() if is_one_program(domain) else GA()))
-    if domain.structures or domain.has_unordered or not domain.has_real:
-        return Restarts(GA())
-    if task.noisy:
-        return CMAES(128, diagonal=domain.size > _MOST_FOR_CMAES)
-    if task.constrained or domain.has_integer:
-        return Restarts(DE())
-    selector = Roulette(trial=0.1, retrial=0.03)
-    if role == "separable" or domain.size == 1:
-        return Memetic(Hopping(1), [Coordinate(), descent_for(task)], selector)
-    # CMA-ES would forget its step size whenever the groups are drawn anew.
-    if role == "random" or task.gradients or domain.size > _MOST_FOR_CMAES:
-        return Memetic(Hopping(1), [descent_for(task), Coordinate()], selector)
-    return GrowingCMAES(max_batches=8)

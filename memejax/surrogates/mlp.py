@@ -3,6 +3,8 @@
 # The annotations that name these two are quoted, so that they are not imported with this module.
 __lazy_modules__ = ["flax", "optax"]
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -80,4 +82,5 @@ class MLP(Surrogate[NetworkState]):
     def predict(self, state: NetworkState, inputs: Array) -> Array:
         # A row of inputs has a length of about 1, and the network expects that of each entry.
         inputs = jnp.clip(inputs, -_MAX_INPUT, _MAX_INPUT) * inputs.shape[1] ** 0.5
-        return self._network().apply(state.parameters, inputs)[:, 0]
+        outputs = cast(Array, self._network().apply(state.parameters, inputs))
+        return outputs[:, 0]

@@ -30,7 +30,8 @@ SETTINGS = {
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_it_converges_and_its_collaboration_is_the_best_point(name):
-    algorithm, problem = mj.Cooperative(**SETTINGS[name]), mj.Problem(bowl, BOX)
+    algorithm = mj.Cooperative(**SETTINGS[name])
+    problem = mj.Problem(bowl, BOX)
     start = mj.init(algorithm, problem, 0)
     state, history = mj.run(algorithm, problem, start, 200)
     np.testing.assert_allclose(state.best.x, CENTRE, atol=5e-3)
@@ -76,15 +77,18 @@ def test_the_species_that_gains_gets_most_turns_and_none_is_starved():
 
 
 def test_a_step_is_short_however_long_a_turn_is():
-    algorithm, problem = mj.Cooperative(mj.Hopping(10), GROUPS, turn=1000, schedule="turns"), mj.Problem(bowl, BOX)
+    algorithm = mj.Cooperative(mj.Hopping(10), GROUPS, turn=1000, schedule="turns")
+    problem = mj.Problem(bowl, BOX)
     _, history = mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 11)
     assert np.diff(history.evaluations).tolist() == [260] * 10
     assert history.details["species"].tolist() == [0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2]
 
 
 def test_random_groups_change_and_always_cover_the_variables():
-    algorithm, problem = mj.Cooperative(mj.Hopping(), group_size=2, regroup_after=1), mj.Problem(bowl, BOX)
-    state, drawn = mj.init(algorithm, problem, 0), set()
+    algorithm = mj.Cooperative(mj.Hopping(), group_size=2, regroup_after=1)
+    problem = mj.Problem(bowl, BOX)
+    state = mj.init(algorithm, problem, 0)
+    drawn = set()
     for _ in range(20):
         state, _ = mj.step(algorithm, problem, state)
         indices = np.asarray(state.search.species[0].indices)
@@ -96,7 +100,8 @@ def test_random_groups_change_and_always_cover_the_variables():
 @pytest.mark.slow
 def test_the_code_does_not_grow_with_the_species_and_runs_under_vmap_and_islands():
     def lines(size):
-        algorithm, problem = mj.Cooperative(mj.DE(), "each"), mj.Problem(mj.problems.sphere, mj.Box(-1, 1, shape=size))
+        algorithm = mj.Cooperative(mj.DE(), "each")
+        problem = mj.Problem(mj.problems.sphere, mj.Box(-1, 1, shape=size))
         return (
             mj.step.lower(algorithm, problem, jax.eval_shape(mj.init, algorithm, problem, jax.random.key(0)))
             .as_text()
@@ -104,14 +109,16 @@ def test_the_code_does_not_grow_with_the_species_and_runs_under_vmap_and_islands
         )
 
     assert lines(400) == pytest.approx(lines(40), rel=0.02)
-    algorithm, problem = mj.Islands(mj.Cooperative(mj.Hopping(), GROUPS), count=2, interval=5), mj.Problem(bowl, BOX)
+    algorithm = mj.Islands(mj.Cooperative(mj.Hopping(), GROUPS), count=2, interval=5)
+    problem = mj.Problem(bowl, BOX)
     values = jax.vmap(lambda key: mj.run(algorithm, problem, mj.init(algorithm, problem, key), 60)[0].best.value)
     assert values(jax.random.split(jax.random.key(0), 2)).max() < 1e-3
 
 
 @pytest.mark.slow
 def test_species_of_programs_bits_and_reals():
-    programs, X = mj.Programs(1, ["add", "mul"], constants=None, max_depth=3), np.linspace(-1, 2, 9)[:, None]
+    programs = mj.Programs(1, ["add", "mul"], constants=None, max_depth=3)
+    X = np.linspace(-1, 2, 9)[:, None]
 
     def fun(x):
         misfit = jnp.mean((programs.evaluate(x["f"], X) - X[:, 0] ** 2 - X[:, 0]) ** 2)

@@ -116,10 +116,8 @@ def test_under_noise_the_answer_is_measured_afresh():
 )
 def test_it_wraps_any_algorithm_under_step_in_batches(inner):
     models = [mj.surrogates.Quadratic(), mj.surrogates.RadialBasis()]
-    algorithm, problem = (
-        mj.SurrogateAssisted(inner, models, batch_size=5),
-        mj.Problem(lambda x: jnp.sum(jnp.cosh(x - 1) - 1), BOUNDS * 2),
-    )
+    algorithm = mj.SurrogateAssisted(inner, models, batch_size=5)
+    problem = mj.Problem(lambda x: jnp.sum(jnp.cosh(x - 1) - 1), BOUNDS * 2)
     start = mj.init(algorithm, problem, jax.random.key(0))
     state, history = mj.run(algorithm, problem, start, 40)
     np.testing.assert_array_equal(history.evaluations, 5 * np.arange(1, 41))
