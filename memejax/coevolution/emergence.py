@@ -13,7 +13,6 @@ from memejax.core.outcome import Score
 from memejax.core.pytree import Struct, concatenate, learned, repeat, static, take
 from memejax.core.settings import Settings
 from memejax.core.task import Task
-from memejax.spaces.layout import UNORDERED
 
 
 class EmergenceState(Struct):
@@ -75,7 +74,7 @@ class Emergence(Settings):
         numbered = None if task.layout is None else task.layout.numbered()
         if task.layout and isinstance(numbered, dict) and self.mask in numbered:
             bits = variables_of(task, self.mask)
-            if (task.layout.sorts[bits] == UNORDERED).all():
+            if task.layout.can_be_switched(bits):
                 return bits
         raise ValueError(f"Emergence needs a space that holds {self.mask!r}: mj.Bits(the most species)")
 

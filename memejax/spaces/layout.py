@@ -114,6 +114,10 @@ class Layout(NamedTuple):
         hidden = OWN_KEYS if self.conditions else ()
         return [tuple(key for key in path if key not in hidden) for path, _ in paths]
 
+    def can_be_switched(self, variables: np.ndarray) -> bool:
+        """Whether these variables are all bits or choices."""
+        return bool((self.sorts[variables] == UNORDERED).all())
+
     def in_use(self, values: np.ndarray) -> np.ndarray:
         """Which of some flat values are outside the branches that they have not chosen."""
         used = np.ones(values.shape, bool)
