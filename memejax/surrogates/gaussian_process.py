@@ -39,12 +39,14 @@ _MAX_GRADIENT = 30
 _MAX_STEP_SCALE = 2
 _MIN_VARIANCE = 1e-20
 
+# A field that named optax itself, even in quotes, would import it with this module.
+type _AdamState = optax.ScaleByAdamState
+
 
 class ProcessState(Struct):
     expansion: Expansion = learned("expansion")
     hyperparameters: Array = learned("settings")
-    # Quoted, so that optax is not imported with this module.
-    optimiser: "optax.ScaleByAdamState" = learned("optimiser")
+    optimiser: _AdamState = learned("optimiser")
 
 
 def _kernel(hyperparameters: Array, left: Array, right: Array) -> Array:

@@ -1,6 +1,5 @@
 """A small neural network as a surrogate."""
 
-# The annotations that name these two are quoted, so that they are not imported with this module.
 __lazy_modules__ = ["flax", "optax"]
 
 from typing import cast
@@ -19,10 +18,14 @@ from memejax.surrogates.model import Samples, Surrogate
 # Far samples have small weights but would still swamp a step.
 _MAX_INPUT = 30.0
 
+# A field that named optax itself, even in quotes, would import it with this module.
+type _Parameters = optax.Params
+type _OptimiserState = optax.OptState
+
 
 class NetworkState(Struct):
-    parameters: "optax.Params" = learned("parameters")
-    optimiser: "optax.OptState" = learned("optimiser")
+    parameters: _Parameters = learned("parameters")
+    optimiser: _OptimiserState = learned("optimiser")
 
 
 def _initial_weights(key: Array, shape: tuple[int, ...], dtype: object = None) -> Array:
@@ -68,7 +71,7 @@ class MLP(Surrogate[NetworkState]):
         return NetworkState(parameters, optax.adam(self.learning_rate).init(parameters))
 
     def fit(self, state: NetworkState, samples: Samples) -> NetworkState:
-        def loss(parameters: "optax.Params") -> Array:
+        def loss(parameters: _Parameters) -> Array:
             errors = self.predict(state.replace(parameters=parameters), samples.inputs) - samples.values
             return optax.huber_loss(errors * jnp.sqrt(samples.weights)).mean()
 
