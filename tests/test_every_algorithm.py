@@ -41,6 +41,11 @@ every_algorithm = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "default"])
+def test_each_keeps_the_shapes_that_the_protocol_asks_for(name):
+    mj.testing.check_algorithm(ALGORITHMS[name](), trace_only=True)
+
+
 def bowl(x):
     return float(np.sum((x - 1) ** 2))
 
@@ -85,6 +90,7 @@ def recorded_run(fun, bounds, max_evals, **settings):
     return result, points
 
 
+@pytest.mark.slow
 @every_algorithm
 def test_hard_cases_with_a_python_objective(build):
     for name, (fun, bounds, optimum) in CASES.items():
@@ -107,6 +113,7 @@ def switched(x, case):
     return jax.lax.switch(case, [*(lambda value=value: value for value in cases), lambda: jnp.sqrt(jnp.sum(x**2))])
 
 
+@pytest.mark.slow
 @every_algorithm
 def test_long_runs_on_the_device_converge_and_stay_finite(build):
     box, free = [(-5, 5)] * 4, [(None, None)] * 4
@@ -134,6 +141,7 @@ def test_long_runs_on_the_device_converge_and_stay_finite(build):
 LIGHT = {name: ALGORITHMS[name] for name in ("default", "GA", "DE", "CMAES", "Hopping", "Memetic(CMAES)")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", LIGHT.values(), ids=LIGHT)
 def test_constraints(build):
     def fun(x, least):
@@ -152,6 +160,7 @@ def test_constraints(build):
     assert result.violation == pytest.approx(1, abs=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["default", "GA", "DE", "CMAES", "Hopping"])
 def test_a_mixed_space(name):
     space = {"rate": mj.Box(1e-5, 1, log=True), "n": mj.Box(0, 50, integer=True)}
@@ -166,6 +175,7 @@ def test_a_mixed_space(name):
     assert x["rate"] == pytest.approx(1e-3, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["default", "GA", "DE", "Restarts", "Islands"])
 def test_noise_is_answered_with_a_recommendation_and_not_a_lucky_sample(name):
     def fun(x, key):
@@ -180,6 +190,7 @@ def test_noise_is_answered_with_a_recommendation_and_not_a_lucky_sample(name):
     assert abs(np.mean([result.fun - bowl(result.x) for result in results])) < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evolver", [mj.GA, mj.DE, mj.CMAES, mj.Hopping])
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 101, 4096])
 def test_any_population_in_one_dimension_works_or_names_the_limit(evolver, size):

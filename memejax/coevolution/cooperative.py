@@ -61,7 +61,8 @@ class Cooperative(Algorithm[EcosystemState]):
         >>> algorithm = mj.Cooperative(mj.DE(8), groups=[[0, 1], [2, 3]], schedule="turns")
         >>> algorithm.groups
         ((0, 1), (2, 3))
-        >>> mj.minimize(mj.problems.sphere, [(-5, 5)] * 4, algorithm=algorithm, max_evals=4000)  # doctest: +SKIP
+        >>> mj.minimize(mj.problems.sphere, [(-5, 5)] * 4, algorithm=algorithm, max_evals=4000).fun < 0.01
+        True
     """
 
     searches_any_space = True

@@ -40,6 +40,11 @@ _MIN_CELL_SHARE = 0.3
 _MAX_FUSED_ROWS = 4
 
 
+# A field that named optax itself, even in quotes, would import it with this module.
+type _Optimiser = optax.GradientTransformation
+type _OptimiserState = optax.OptState
+
+
 class ESState(Struct):
     """The distribution, and the scores of this generation so far.
 
@@ -53,7 +58,7 @@ class ESState(Struct):
     """
 
     mean: Array = learned("mean", "point")
-    optimiser: "optax.OptState" = learned("optimiser")
+    optimiser: _OptimiserState = learned("optimiser")
     scale: Array = learned("scale")
     last_step: Array = learned("last_step")
     seeds: Array
@@ -88,7 +93,7 @@ class ES(Algorithm[ESState]):
 
     population_size: int | None = static(default=None)
     sigma: float | Array = 0.1
-    optimizer: "optax.GradientTransformation | None" = static(default=None)
+    optimizer: _Optimiser | None = static(default=None)
     adapt: bool | None = static(default=None)
     batch_size: int | None = static(default=None)
 
@@ -120,7 +125,7 @@ class ES(Algorithm[ESState]):
         return math.ceil(self._pairs(task) / self._pairs_at_once(task))
 
     @property
-    def _optimiser(self) -> "optax.GradientTransformation":
+    def _optimiser(self) -> _Optimiser:
         return self.optimizer or optax.adam(_LEARNING_SHARE * self.sigma, b1=0.8, b2=0.99)
 
     def init(self, task: Task, key: Array, start: Array) -> ESState:

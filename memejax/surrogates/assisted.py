@@ -107,7 +107,8 @@ class SurrogateAssisted(Algorithm[AssistedState]):
         >>> algorithm = mj.SurrogateAssisted(mj.DE(), mj.surrogates.Quadratic(), batch_size=4)
         >>> algorithm.ensemble.names
         ['Quadratic']
-        >>> mj.minimize(mj.problems.sphere, [(-5, 5)] * 3, algorithm=algorithm, max_evals=60)  # doctest: +SKIP
+        >>> mj.minimize(mj.problems.sphere, [(-5, 5)] * 3, algorithm=algorithm, max_evals=60).fun < 0.01
+        True
     """
 
     algorithm: Algorithm | None

@@ -1,9 +1,11 @@
+import pytest
 from matplotlib.image import imread
 from typer.testing import CliRunner
 
 from memejax.cli import app
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_published_energy_and_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "memejax-demo.png").write_text("mine")

@@ -58,6 +58,7 @@ RATIO = term({"variable": 0}, {"variable": 1, "power": -2})
 FIT = ("fit", "table.csv", "--target", "$P^", "--ignore", "copy", "--sigma", "error")
 
 
+@pytest.mark.slow
 def test_fit_save_and_predict(table):
     result = run(*FIT, "--json", "--save", "model.json", "--plot", "fit.png")
     report = json.loads(result.stdout)
@@ -74,6 +75,7 @@ def test_fit_save_and_predict(table):
     assert "no 99" in run("predict", "model.json", "new.csv", "--index", "99").stderr
 
 
+@pytest.mark.slow
 def test_standard_errors_may_span_many_decades():
     rng = np.random.default_rng(0)
     x = 10 ** rng.uniform(-8, 8, 200)

@@ -28,6 +28,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_it_converges_and_its_collaboration_is_the_best_point(name):
     algorithm = mj.Cooperative(**SETTINGS[name])
@@ -60,6 +61,7 @@ def test_species_take_turns_beside_the_best_of_the_others():
         assert np.flatnonzero((x != best).any(axis=0)).tolist() == GROUPS[number % 3]
 
 
+@pytest.mark.slow
 def test_a_random_collaboration_has_the_same_individual_and_other_partners():
     algorithm = mj.Cooperative(mj.GA(8), GROUPS, schedule="turns", turn=1, collaboration="best_and_random")
     *_, (x, best) = batches(algorithm, 8)
@@ -68,6 +70,7 @@ def test_a_random_collaboration_has_the_same_individual_and_other_partners():
     assert (x[8:, [1, 2, 4]] != best[[1, 2, 4]]).any()
 
 
+@pytest.mark.slow
 def test_the_species_that_gains_gets_most_turns_and_none_is_starved():
     algorithm = mj.Cooperative(mj.Hopping(256), np.arange(400).reshape(4, -1), turn=1, fair_share=0.2)
     problem = mj.Problem(lambda x: jnp.sum(x[200:300] ** 2), mj.Box(-1, 1, shape=400), grad=False)
@@ -76,6 +79,7 @@ def test_the_species_that_gains_gets_most_turns_and_none_is_starved():
     assert turns.min() >= 5
 
 
+@pytest.mark.slow
 def test_a_step_is_short_however_long_a_turn_is():
     algorithm = mj.Cooperative(mj.Hopping(10), GROUPS, turn=1000, schedule="turns")
     problem = mj.Problem(bowl, BOX)
@@ -131,6 +135,7 @@ def test_species_of_programs_bits_and_reals():
     assert (programs.evaluate(x["f"], [3]), x["on"].sum(), x["a"]) == pytest.approx((12, 6, 0.3), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_noise_and_constraints():
     def noisy(x, key):
         return bowl(x) + jax.random.normal(key)

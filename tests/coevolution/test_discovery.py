@@ -28,6 +28,7 @@ def found(method, fun, *args, space=BOX):
     return sorted(group.tolist() for group in groups), [int(each) for pack in packs for each in pack], result.nfev
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [RDG3(), GradientGrouping()], ids=["RDG3", "gradients"])
 def test_the_groups_are_the_connected_components_of_random_graphs(method, x64):
     rng = np.random.default_rng(0)
@@ -41,6 +42,7 @@ def test_what_discovery_costs_on_a_separable_function(x64):
     assert found(GradientGrouping(), linked, np.zeros((SIZE, SIZE)))[2] == 1 + 2 * 5
 
 
+@pytest.mark.slow
 def test_rdg3_cuts_a_chain_and_gradients_see_a_faint_group(x64):
     chain = np.eye(SIZE, k=1)
     assert found(RDG3(most=8), linked, chain)[0] == np.arange(SIZE).reshape(3, 8).tolist()

@@ -36,6 +36,7 @@ def test_species_are_born_until_each_site_has_one_and_the_useless_die():
     assert lives(8, [5, 25, 45], start=8)[0][-1] == 4
 
 
+@pytest.mark.slow
 def test_a_full_ecosystem_goes_on_searching():
     counts, state, evaluations = lives(2, [5, 25, 45])
     assert (counts[-50:] == 2).all()
@@ -43,12 +44,14 @@ def test_a_full_ecosystem_goes_on_searching():
     assert state.best.value == pytest.approx(20 / 3, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_python_objective_starts_with_one_species_too():
     algorithm, space = ecosystem(8)
     result = mj.minimize(lambda x: float(x["posts"] @ x["alive"]), space, algorithm=algorithm, jit=False, max_evals=200)
     assert result.history.details["alive"][0].tolist() == [True] + [False] * 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x0", [None, {"posts": [8, 42, 1, 1], "alive": [1, 1, 0, 0]}])
 def test_species_are_born_while_every_value_fails_and_an_x0_keeps_its_own(x0):
     def fun(x):
@@ -66,6 +69,7 @@ def test_the_mask_must_be_bits_of_the_space():
         mj.init(ecosystem(2)[0], mj.Problem(None, {"posts": (0, 1), "alive": (0, 1)}), 0)
 
 
+@pytest.mark.slow
 def test_three_schemata_draw_three_species():
     targets = mj.problems.schema_targets()
     bed = mj.problems.string_cover(targets, 6, emergent=True)

@@ -37,6 +37,7 @@ def after(algorithm, generations):
     return mj.run(algorithm, PROBLEM, mj.init(algorithm, PROBLEM, 0), generations)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("topology", ["ring", "random"])
 def test_islands_send_their_best_over_anothers_worst_at_the_interval(topology):
     islands = mj.Islands(Frozen(), count=3, interval=3, topology=topology)
@@ -73,6 +74,7 @@ def test_under_step_restarts_keep_their_size_and_the_best():
     assert (np.diff(history.best) <= 0).all()
 
 
+@pytest.mark.slow
 def test_minimize_doubles_the_population_up_to_the_limit():
     algorithm = mj.Restarts(mj.CMAES(6), max_doublings=2)
     result = mj.minimize(mj.problems.sphere, [(-4, 5)] * 2, algorithm=algorithm, max_evals=20_000)
@@ -101,6 +103,7 @@ def test_a_portfolio_gives_the_trailing_member_its_share(leader):
     assert turns[1 - leader] / turns[leader] == pytest.approx([0.125, 0.25][leader], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_leader_that_no_longer_gains_goes_back_to_its_share():
     problem, shares = mj.Problem(lambda x: 0 * x[0], [(-5, 5)] * 2), []
     for patience in (np.inf, 100.0):

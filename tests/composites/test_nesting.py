@@ -95,6 +95,7 @@ def test_an_algorithm_for_numbers_is_refused_on_programs_wherever_it_is(name):
             mj.init(each, PROGRAMS, 0)
 
 
+@pytest.mark.slow
 def test_hopping_hops_inside_restarts_and_is_refused_where_it_would_not():
     def run(evolver):
         algorithm = mj.Memetic(evolver, [mj.memes.SolisWets()])

@@ -40,6 +40,7 @@ def test_steps_compile_once_and_leave_the_old_state_usable(compilations):
     chex.assert_trees_all_equal(again, second)
 
 
+@pytest.mark.slow
 def test_nested_algorithms_run_under_jit_scan_and_vmap():
     def solve(key, shift):
         problem = problem_at(shift)
@@ -52,6 +53,7 @@ def test_nested_algorithms_run_under_jit_scan_and_vmap():
     assert (np.diff(np.asarray(evaluations), axis=1) > 16).all()
 
 
+@pytest.mark.slow
 def test_ask_and_tell_walk_the_same_path_as_step(x64):
     algorithm, problem = nested(), mj.Problem(mj.problems.rosenbrock, BOUNDS, x0=[0.1, 0.2, 0.3])
     start = mj.init(algorithm, problem, 3, max_evals=150)
@@ -66,6 +68,7 @@ def test_ask_and_tell_walk_the_same_path_as_step(x64):
     np.testing.assert_allclose(state.best.x, stepped.best.x, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_late_query_is_counted_and_its_points_join_the_search():
     algorithm, problem = mj.DE(8), mj.Problem(None, BOUNDS)
     state = mj.init(algorithm, problem, 0)
@@ -105,6 +108,7 @@ def test_bounds_budgets_and_targets_can_be_traced():
     assert state.evaluations[2] < 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("double", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, float, int])
 def test_dtypes_are_stable_whatever_the_objective_returns(double, dtype):

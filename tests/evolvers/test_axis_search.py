@@ -22,6 +22,7 @@ def test_it_finds_the_best_of_many_optima_along_each_free_axis(x64):
     assert result.nfev == 8 + 4 * 8 * 32
 
 
+@pytest.mark.slow
 def test_it_gives_up_at_once_where_variables_interact_and_a_portfolio_passes_it_over(x64):
     call = {"bounds": [(-5, 5)] * 5, "args": (1e-6,)}
     assert mj.minimize(objective, algorithm=mj.AxisSearch(), **call).nfev == 8

@@ -10,6 +10,7 @@ import memejax as mj
 each_evolver = pytest.mark.parametrize("algorithm", [mj.GA(), mj.DE(), mj.CMAES()], ids=["GA", "DE", "CMAES"])
 
 
+@pytest.mark.slow
 @each_evolver
 def test_a_mixed_space_is_solved(algorithm):
     space = {
@@ -28,6 +29,7 @@ def test_a_mixed_space_is_solved(algorithm):
     assert mj.run(algorithm, problem, mj.init(algorithm, problem, 0), 400)[0].best.value < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [mj.GA(), mj.GA(elites=2), mj.DE()], ids=["GA", "elitist GA", "DE"])
 def test_no_lucky_sample_lives_on(algorithm):
     def fun(x, key):
@@ -41,6 +43,7 @@ def test_no_lucky_sample_lives_on(algorithm):
     assert np.median(np.sum((states.best.values - 1) ** 2, axis=1)) < 0.1
 
 
+@pytest.mark.slow
 @each_evolver
 def test_convergence_is_declared_after_the_answer_and_at_any_scale(algorithm):
     @jax.jit

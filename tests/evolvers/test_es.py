@@ -24,6 +24,7 @@ def test_a_step_is_the_published_estimate(x64):
     np.testing.assert_allclose(mean, points[0] - 0.3 * shaped @ noise / (10 * 0.05), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_batch_size_changes_neither_the_search_nor_the_count():
     problem = mj.Problem(lambda x: jnp.sum((x["w"] - 1) ** 2) + x["b"] ** 2, None, x0={"w": np.zeros((3, 2)), "b": 1.0})
     states = [mj.step(each, problem, mj.init(each, problem, 0))[0] for each in (mj.ES(22), mj.ES(22, batch_size=6))]

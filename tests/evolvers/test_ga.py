@@ -44,6 +44,7 @@ def test_the_classic_set_up_climbs():
     assert search(classic, mj.Problem(jnp.sum, mj.Bits(40), maximize=True), 150).best.value == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("elites", "survivors"), [(None, [1, 2, 5, 6]), (0, [3, 5, 7, 9]), (1, [1, 3, 5, 7]), (2, [1, 2, 3, 5])]
 )

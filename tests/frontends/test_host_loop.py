@@ -11,6 +11,7 @@ import memejax as mj
 BOUNDS = [(-5, 5)] * 2
 
 
+@pytest.mark.slow
 def test_under_noise_the_answer_has_the_mean_value_and_violation_of_its_samples():
     def fun(x, rng):
         return mj.Outcome(float(x @ x + rng.normal()), constraints=[1 + 2 * rng.normal()])
@@ -23,6 +24,7 @@ def test_under_noise_the_answer_has_the_mean_value_and_violation_of_its_samples(
     assert result.violation == pytest.approx(samples["violation"].mean())
 
 
+@pytest.mark.slow
 def test_a_noisy_run_gives_the_same_answer_wherever_it_was_stopped(tmp_path):
     def run(max_evals, **more):
         settings = {"jit": False, "noisy": True, "algorithm": mj.GA(32), "max_evals": max_evals}
@@ -34,6 +36,7 @@ def test_a_noisy_run_gives_the_same_answer_wherever_it_was_stopped(tmp_path):
         assert run(150, checkpoint=tmp_path / str(stop)).fun == run(150).fun
 
 
+@pytest.mark.slow
 def test_a_run_that_stopped_as_it_converged_still_restarts_and_a_smaller_budget_is_kept(tmp_path):
     def run(max_evals, **more):
         return mj.minimize(

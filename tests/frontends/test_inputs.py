@@ -43,6 +43,7 @@ def test_a_masked_value_is_a_failure(hidden):
     assert result.trials["failed"].tolist() == (result.trials["x0"] < 0).tolist()
 
 
+@pytest.mark.slow
 def test_a_masked_constraint_is_a_failure():
     result = quick(lambda x: mj.Outcome(bowl(x), constraints=np.ma.array([-1.0], mask=[x[0] < 2])), jit=False)
     assert 2 <= result.x[0] < 2.1
@@ -59,6 +60,7 @@ def test_masked_data_in_args_are_missing(tmp_path):
         quick(fun, args=(np.ma.array(data.data, mask=False),), checkpoint=tmp_path)
 
 
+@pytest.mark.slow
 def test_masked_bounds_and_points_are_refused_and_masked_results_fail():
     point = np.ma.array([0.0, 1.0], mask=[False, True])
     for settings in [
@@ -130,6 +132,7 @@ def test_a_python_objective_may_return_array_likes():
     assert quick(fun, jit=False).x[0] == pytest.approx(2, abs=0.02)
 
 
+@pytest.mark.slow
 @both_kinds
 def test_args_may_be_a_list(jit):
     assert quick(lambda x, a, b: bowl(x - a - b), args=[1.0, 0.5], jit=jit).x == pytest.approx([2.5] * 2, abs=1e-4)
@@ -137,6 +140,7 @@ def test_args_may_be_a_list(jit):
     assert quick(lambda x, c: bowl(x - sum(c)), args=[1.0, 0.5], jit=jit).x == pytest.approx([2.5] * 2, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed",
     [
@@ -163,6 +167,7 @@ def test_init_takes_raw_keys_and_generators():
     assert first.seed.tolist() == second.seed.tolist() != third.seed.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -188,6 +193,7 @@ def test_trials_with_odd_options_can_be_told_to_a_new_optimizer(options):
     assert second.ask(1) == []
 
 
+@pytest.mark.slow
 def test_none_survives_a_trip_through_a_csv_file():
     optimizer = mj.Optimizer({"option": mj.Choice([None, "a"])}, algorithm=mj.CMAES())
     optimizer.tell(pd.read_csv(io.StringIO("option,value\na,2\n,1\n")), [2, 1])
@@ -209,6 +215,7 @@ class Recorder:
 CHOICES = {"a": mj.Choice(2), "b": mj.Choice([5, 1, 3]), "c": mj.Choice(4)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_evals", [None, 10, 100])
 def test_a_small_space_is_paid_for_once(max_evals):
     recorder = Recorder(bowl)
@@ -225,6 +232,7 @@ def rugged(x):
     return np.nan if x[0] == 4 else mj.Outcome(value, constraints=[x[1] - 9], aux=x.tolist())
 
 
+@pytest.mark.slow
 def test_a_budget_goes_to_new_points_until_none_is_left_and_a_resume_takes_the_same_path(tmp_path):
     settings = {"bounds": mj.Box(0, 11, integer=True, shape=3), "jit": False, "algorithm": mj.CMAES(sigma=0.01)}
     whole = Recorder(rugged)
@@ -240,6 +248,7 @@ def test_a_budget_goes_to_new_points_until_none_is_left_and_a_resume_takes_the_s
     assert broken.paid == whole.paid
 
 
+@pytest.mark.slow
 def test_noise_may_measure_a_discrete_point_again():
     result = mj.minimize(
         lambda x, rng: x["a"] + rng.normal(), CHOICES, jit=False, noisy=True, max_evals=300, algorithm=mj.GA()
@@ -247,6 +256,7 @@ def test_noise_may_measure_a_discrete_point_again():
     assert result.nfev == 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [mj.CMAES(), pytest.param(None, marks=pytest.mark.slow)])
 def test_aux_is_that_of_its_own_call(algorithm):
     buffer = np.zeros(2)

@@ -30,6 +30,7 @@ SWEEPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", SWEEPS.values(), ids=SWEEPS)
 def test_a_sweep_over_a_closed_over_number_compiles_nothing(family, compilations):
     for index, centre in enumerate([3, 0, 1, -2]):
@@ -38,6 +39,7 @@ def test_a_sweep_over_a_closed_over_number_compiles_nothing(family, compilations
         assert not index or not compilations
 
 
+@pytest.mark.slow
 def test_loops_and_branches_with_their_numbers_taken_out_compute_the_same():
     def fun(x, c):
         def step(carry, row):
@@ -92,6 +94,7 @@ class Clock:
         return mj.problems.rosenbrock(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     [
@@ -107,6 +110,7 @@ def test_a_time_limit_ends_a_long_generation(algorithm, monkeypatch):
     assert 50 <= clock.points + 1 <= 50 + 12
 
 
+@pytest.mark.slow
 def test_a_time_limit_that_is_not_reached_changes_nothing():
     settings = {"algorithm": mj.Memetic(mj.Hopping(2), [mj.memes.Adam()]), "max_evals": 3000}
     free, limited = (mj.minimize(mj.problems.rosenbrock, BOUNDS, max_time=each, **settings) for each in (None, 3600))

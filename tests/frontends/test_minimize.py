@@ -35,6 +35,7 @@ def test_with_no_limit_it_stops_on_convergence(jit):
     assert (result.njev > 0) == jit
 
 
+@pytest.mark.slow
 @both_kinds
 def test_maximize_keeps_the_users_sign(jit):
     result = mj.maximize(lambda x: 5 - bowl(x), BOUNDS, target=4.99, jit=jit)
@@ -45,6 +46,7 @@ def test_maximize_keeps_the_users_sign(jit):
     assert result.history.best[-1] == result.fun == result.state.best.value == result.solutions(1)[0].fun
 
 
+@pytest.mark.slow
 @both_kinds
 def test_limits(jit):
     unreachable = mj.minimize(bowl, BOUNDS, target=-1.0, max_evals=500, jit=jit)
@@ -53,6 +55,7 @@ def test_limits(jit):
     assert "time limit" in mj.minimize(bowl, BOUNDS, max_time=0.02, jit=jit).message
 
 
+@pytest.mark.slow
 def test_a_limit_restarts_an_algorithm_that_converges():
     once = mj.minimize(bowl, BOUNDS, algorithm=mj.CMAES())
     again = mj.minimize(bowl, BOUNDS, algorithm=mj.CMAES(), max_evals=5 * once.nfev)
@@ -67,6 +70,7 @@ def test_x0_comes_first_and_exactly(jit):
     assert (result.fun, result.x.tolist()) == (0, x0.tolist())
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_second_call_compiles_nothing(jit, compilations):
     mj.minimize(bowl, BOUNDS, args=(1.0,), target=1.0, jit=jit)
@@ -134,11 +138,13 @@ def test_a_callback_sees_each_generation_and_can_stop_or_interrupt(jit):
     assert caught.value.result.fun == result.history.best[0]
 
 
+@pytest.mark.slow
 def test_how_a_run_is_cut_into_stretches_does_not_change_it():
     whole, cut = (mj.minimize(bowl, BOUNDS, callback=callback) for callback in (None, lambda result: False))
     assert whole.history.evaluations.tolist() == cut.history.evaluations.tolist()
 
 
+@pytest.mark.slow
 def test_a_python_objective_gets_python_values_and_the_callers_precision():
     space = {"kernel": mj.Choice(["rbf", None, (1, 2)]), "n": mj.Box(1, 9, integer=True), "c": (0, 2)}
 
@@ -155,6 +161,7 @@ def test_a_python_objective_gets_python_values_and_the_callers_precision():
         mj.minimize(fun, space)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failures", [1, 25])
 def test_calls_that_fail_before_the_first_outcome_are_counted_and_the_search_goes_on(failures):
     calls = []
@@ -168,11 +175,13 @@ def test_calls_that_fail_before_the_first_outcome_are_counted_and_the_search_goe
     assert calls[result.aux - 1].tolist() == result.x.tolist() == pytest.approx([2, 1], abs=1e-2)
 
 
+@pytest.mark.slow
 def test_a_noisy_python_objective_gets_a_generator():
     result = mj.minimize(lambda x, rng: bowl(x) + rng.normal(), BOUNDS, jit=False, noisy=True, max_evals=4000)
     assert bowl(result.x) < 0.3
 
 
+@pytest.mark.slow
 def test_the_default_copes_with_gradients_that_mislead_or_vanish():
     def fun(x, rounded):
         misleading = jax.lax.stop_gradient(bowl(x) + x.sum()) - x.sum()
@@ -182,6 +191,7 @@ def test_the_default_copes_with_gradients_that_mislead_or_vanish():
         assert mj.minimize(fun, [(-5, 5)] * 6, args=(rounded,), max_evals=30_000).fun < 1e-4
 
 
+@pytest.mark.slow
 def test_solutions_are_himmelblaus_four_minima_and_nothing_else():
     def himmelblau(x):
         return (x[0] ** 2 + x[1] - 11) ** 2 + (x[0] + x[1] ** 2 - 7) ** 2
@@ -191,6 +201,7 @@ def test_solutions_are_himmelblaus_four_minima_and_nothing_else():
     np.testing.assert_allclose(found, published, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_solutions_are_local_optima_in_order():
     solutions = mj.minimize(mj.problems.rastrigin, BOUNDS).solutions(9)
     np.testing.assert_allclose([fun for _, fun in solutions], [0] + [0.99496] * 4 + [1.98992] * 4, atol=1e-4)
@@ -200,6 +211,7 @@ def test_solutions_are_local_optima_in_order():
         )
 
 
+@pytest.mark.slow
 def test_a_long_history_is_thinned_but_keeps_every_gain(monkeypatch):
     settings = {"algorithm": mj.DE(), "max_evals": 100_000}
     whole = mj.minimize(bowl, BOUNDS, **settings).history
@@ -211,6 +223,7 @@ def test_a_long_history_is_thinned_but_keeps_every_gain(monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_the_progress_bar_is_on_standard_error_and_only_when_wanted(capsys):
     mj.minimize(bowl, BOUNDS, max_evals=1000)
     assert capsys.readouterr() == ("", "")

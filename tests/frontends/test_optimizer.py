@@ -11,6 +11,7 @@ def bowl(points):
     return np.sum((np.asarray(points) - 1) ** 2, axis=-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [None, mj.CMAES(), mj.DE(10)], ids=["default", "CMAES", "DE"])
 def test_results_may_be_late_shuffled_failed_or_missing(algorithm):
     rng, optimizer = np.random.default_rng(0), mj.Optimizer(BOUNDS, algorithm=algorithm)

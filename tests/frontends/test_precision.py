@@ -19,6 +19,7 @@ def lifted(x, offset):
     return offset + ((x - CENTRE) ** 2).sum()
 
 
+@pytest.mark.slow
 def test_a_large_constant_does_not_hide_the_optimum_and_the_callers_settings_stay():
     settings = dict(jax.config.values)
     in_callback = []
@@ -31,6 +32,7 @@ def test_a_large_constant_does_not_hide_the_optimum_and_the_callers_settings_sta
     np.testing.assert_array_equal(result.state.best.x[:1], result.x[:1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x64", "dtype"), [(False, None), (True, "float32")])
 def test_the_last_state_steps_on_in_the_callers_precision(x64, dtype):
     with jax.enable_x64(x64):
@@ -46,6 +48,7 @@ def quadratic(x, centre, width, offset, scale):
     return offset + scale * (z[0] ** 2 + 10 * (z[1] - z[0] / 2) ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_quadratic_at_any_offset_and_scale_is_solved_as_well_as_float64_allows(jit):
     rng = np.random.default_rng(0)
@@ -64,6 +67,7 @@ def test_a_quadratic_at_any_offset_and_scale_is_solved_as_well_as_float64_allows
         assert excess <= 4 * EPS * abs(args[2]) + 30 * args[3] * in_x**2, args
 
 
+@pytest.mark.slow
 def test_narrow_bounds_far_from_zero():
     bounds = [(1e9 + 1, 1e9 + 20)] * 2
     result = mj.minimize(lambda x: jnp.sum((x - (1e9 + 5)) ** 2), bounds)
@@ -107,6 +111,7 @@ def test_float32_refuses_what_it_cannot_hold(space, args, message):
         mj.Problem(fun, space, args)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [None, jnp.float32])
 @pytest.mark.parametrize("optimum", [0.1, 0.7, -0.3])
 def test_a_target_at_the_optimum_is_reached(optimum, dtype):
@@ -120,6 +125,7 @@ def test_a_float32_value_reaches_its_target_in_a_float64_search():
     assert mj.minimize(lambda x: lifted(x, 0.1).astype("float32"), BOUNDS, target=0.1, algorithm=mj.CMAES()).success
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [None, "float32"])
 @pytest.mark.parametrize(("n", "power"), [(100_000, 2), (100, 11), (3 * 10**9, 3), (np.int64(50_000), 2)])
 def test_integers_in_args_are_pythons(n, power, dtype):
@@ -130,6 +136,7 @@ def test_integers_in_args_are_pythons(n, power, dtype):
     np.testing.assert_allclose(result.x, 2, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_large_options_keep_their_values():
     space = {"n": mj.Choice([10**9, 2 * 10**9, 3 * 10**9]), "m": mj.Box(0, 10**12, integer=True)}
     result = mj.maximize(lambda x: x["n"] * x["n"] / 1e18 + x["m"], space, algorithm=mj.DE(), max_evals=20_000)
@@ -176,6 +183,7 @@ def test_float32_can_be_chosen_where_the_callers_arrays_are_float64(x64):
     np.testing.assert_allclose(result.x, CENTRE, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_tpu_gets_float32(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     assert mj.minimize(lifted, BOUNDS, args=(0.0,), max_evals=50).x.dtype == np.float32
@@ -205,6 +213,7 @@ def test_coarse_values_are_noticed_wherever_they_come_from():
             assert_says_coarse(mj.minimize(lifted, BOUNDS, args=(offset,), jit=jit), success=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit", [True, False])
 def test_plateaus_and_unused_variables_are_not_coarse(jit):
     def fun(x, case):

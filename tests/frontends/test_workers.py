@@ -226,6 +226,7 @@ def test_a_timeout_kills_a_local_worker_and_leaves_out_its_start(tmp_path, monke
         os.kill(int((tmp_path / "hung").read_text()), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pool",
     [

@@ -88,6 +88,7 @@ def changed_rows(first, last):
     return (first.search.inner.population.points != last.search.inner.population.points).any(axis=1)
 
 
+@pytest.mark.slow
 def test_lamarckian_learning_writes_the_point_back():
     first, last, _ = run(alone())
     population = last.search.inner.population
@@ -128,6 +129,7 @@ def test_a_chain_runs_in_order_with_its_efforts():
     np.testing.assert_allclose(after / before, [0.99**18, 0.9**8], rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Neighbors, Roulette, Evolvability, Memeplex])
 def test_a_selector_comes_to_prefer_the_useful_meme(kind, x64):
     problem = mj.Problem(mj.problems.sphere, [(-1, 1)] * 2)
@@ -141,6 +143,7 @@ def test_a_selector_comes_to_prefer_the_useful_meme(kind, x64):
     chex.assert_tree_all_finite(last.search)
 
 
+@pytest.mark.slow
 def test_retrials_can_be_turned_down():
     def wasted(retrial):
         algorithm = mj.Memetic(Still(), [Shrink(0.99), Shrink(1.0)], Roulette(retrial=retrial, optimism=0), depth=20)
@@ -150,6 +153,7 @@ def test_retrials_can_be_turned_down():
     assert wasted(0.001) < 0.01 < 0.1 < wasted(0.5)
 
 
+@pytest.mark.slow
 def test_evolvability_solves_a_mixed_space_with_the_default_evolver():
     space = {"bits": mj.Bits(12), "count": mj.Box(0, 20, integer=True), "real": mj.Box(-1.0, 1.0)}
     problem = mj.Problem(lambda x: x["bits"].sum() + abs(x["count"] - 7) + (x["real"] - 0.3) ** 2, space)
@@ -167,6 +171,7 @@ def test_bad_settings(settings):
         mj.Memetic(**settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grad", [None, False])
 @pytest.mark.parametrize("residuals", [1, 3])
 def test_a_meme_hears_residuals_only_if_it_asks_for_them(grad, residuals):

@@ -41,6 +41,7 @@ def assert_agrees(got, oracle, programs, X):
     assert close(got, wanted)[stable].mean() > 0.999
 
 
+@pytest.mark.slow
 @SCHEDULES
 @pytest.mark.parametrize("name", SPACES)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -83,6 +84,7 @@ def test_shapes_and_bad_input():
         space.evaluate("a + b", X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
 def test_an_outer_vmap_over_programs_or_data(axes, oracle):
     programs, X = sample(SMOOTH, 12), np.random.default_rng(0).normal(size=(3, 5, 2)).astype(np.float32)
@@ -105,6 +107,7 @@ def differences(function, point):
     return np.moveaxis(slopes, 0, -1).reshape(*slopes[0].shape, *point.shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 def test_derivatives_in_constants_and_inputs(mode, oracle, x64):
     programs, X = sample(SMOOTH, 6), np.random.default_rng(0).normal(size=(3, 2))
@@ -125,6 +128,7 @@ def test_derivatives_in_constants_and_inputs(mode, oracle, x64):
     np.testing.assert_allclose(each[1], by_inputs, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("along", ["constants", "inputs"])
 def test_the_gpu_schedule_has_the_same_derivatives(along):
     programs, rng = sample(SMOOTH, 12), np.random.default_rng(0)
@@ -190,6 +194,7 @@ def test_it_lowers_for_accelerators_without_branches(platform):
     assert "stablehlo.case" not in text
 
 
+@pytest.mark.slow
 def test_two_cpu_devices_share_the_programs_and_give_the_same_answer():
     script = """
 import jax, numpy as np, memejax as mj
@@ -219,6 +224,7 @@ def test_large_angles_are_exact_in_programs(formula, oracle):
     np.testing.assert_allclose(space.evaluate(programs, X), oracle.values(programs, X)[..., 0], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "cos"])
 @pytest.mark.parametrize("level", [0, 3])
 def test_the_quick_functions_are_accurate_over_all_floats(name, level):

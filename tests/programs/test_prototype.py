@@ -30,6 +30,7 @@ def entries(tree, dependent, node=0, row=0):
         yield from entries(argument, dependent, 2 * node + 1 + index, dependent * ["sin", "add", "mul"].index(name))
 
 
+@pytest.mark.slow
 @both_kinds
 def test_sampled_frequencies_are_the_products_of_the_probabilities(dependent, oracle):
     prototype, count = uneven(dependent), 300_000
@@ -60,6 +61,7 @@ def test_few_samples_of_a_large_prototype_keep_to_the_limits(oracle):
     assert np.mean(batches.symbols[..., 0] <= 2) == pytest.approx(0.3, abs=0.07)
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize(("gain", "step"), [(0.01, 0.001), (0.5, 0.05), (0.0, 0.001)])
 def test_the_closed_form_is_the_literal_loop(dependent, gain, step, oracle, x64):
@@ -78,6 +80,7 @@ def test_the_closed_form_is_the_literal_loop(dependent, gain, step, oracle, x64)
     assert learned.constants.tolist() == [*prototype.constants[:6].tolist(), 0.25]
 
 
+@pytest.mark.slow
 def test_a_program_whose_probability_underflows_is_learned_and_becomes_certain():
     space = mj.Programs(30, ["add"], max_depth=5, max_nodes=63)
     text = "x0"
@@ -99,6 +102,7 @@ def test_a_node_offers_its_constant_only_above_the_threshold():
         assert (abs(roots) <= 2).all()
 
 
+@pytest.mark.slow
 def test_without_random_constants_a_taught_one_keeps_its_value():
     space = mj.Programs(1, ["mul"], constants=None)
     prototype = Prototype.new(space, KEY)

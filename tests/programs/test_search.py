@@ -37,6 +37,7 @@ ALGORITHMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_formula_is_recovered_from_valid_programs(name, oracle):
     y = X[:, 0] * X[:, 1] + np.sin(X[:, 0])
@@ -51,6 +52,7 @@ def test_a_formula_is_recovered_from_valid_programs(name, oracle):
     chex.assert_tree_all_finite(result.state)
 
 
+@pytest.mark.slow
 def test_a_python_objective_gets_programs_and_ties_go_to_the_smaller(oracle):
     seen = []
 
@@ -63,6 +65,7 @@ def test_a_python_objective_gets_programs_and_ties_go_to_the_smaller(oracle):
     assert str(SPACE.unravel(result.state.search.elite.points)) == "x1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("elite", "best", "closeness"), [(1.0, 4.0, 0.25), (2.0, 1.0, 1.0), (-1.0, 2.0, 0.25), (1.0, np.nan, 0.0)]
 )
@@ -78,6 +81,7 @@ def test_a_generation_raises_its_best_program_to_the_published_target(elite, bes
     assert after == pytest.approx(before + (1 - before) * 0.01 * closeness, rel=0.08)
 
 
+@pytest.mark.slow
 def test_elitist_steps_teach_the_elite_for_free_and_lead_to_pruning():
     algorithm = mj.PIPE.literal(elitist_rate=0.99, mutation_rate=0.0)
     problem = mj.Problem(error, SPACE, args=(X[:, 0],))
@@ -94,6 +98,7 @@ def refined(meme, fun, formula, y, **settings):
     return mj.minimize(fun, SPACE, x0=formula, args=(y,), algorithm=algorithm, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fun", "grad", "budget"), [(residuals, True, 30), (residuals, False, 150), (error, True, 100), (error, False, 400)]
 )
@@ -103,6 +108,7 @@ def test_constants_are_fitted(fun, grad, budget):
     np.testing.assert_allclose(result.x.constants[result.x.symbols == 0], [3.7, 1.3, -0.4], rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "simple"),
     [("(x0 + (x1 - x1)) * (x1 / x1) + sin(0)", "x0"), ("x0 * ((1 + 2) * 0.5) + 0 * sin(x1)", "x0 * 1.5")],
@@ -112,6 +118,7 @@ def test_simplification(formula, simple):
     assert str(refined(mj.memes.Simplify(), error, formula, y, max_evals=150).x) == simple
 
 
+@pytest.mark.slow
 def test_a_program_beside_numbers():
     def fun(point):
         return error(point["f"], X[:, 0] * X[:, 1]) + (point["a"] - 0.3) ** 2 + jnp.abs(point["n"] - 4)
@@ -128,6 +135,7 @@ def test_an_algorithm_that_does_not_fit_the_space_says_what_would(algorithm, spa
         mj.init(algorithm, mj.Problem(None, space), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "solution", "wrong", "loss"),
     [

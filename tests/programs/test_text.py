@@ -14,6 +14,7 @@ EVERYTHING = mj.Programs(2, list(BUILT_IN))
 PLAIN = mj.Programs(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("functions", [list(BUILT_IN), ["neg", "inv", "square", "pow", "sub", "div", "lt"]])
 def test_random_programs_parse_back_exactly(functions, x64):
@@ -25,6 +26,7 @@ def test_random_programs_parse_back_exactly(functions, x64):
     np.testing.assert_array_equal(again.constants, programs.constants)
 
 
+@pytest.mark.slow
 def test_the_text_means_in_python_what_the_interpreter_computes(x64, oracle):
     space = mj.Programs(1, ["add", "sub", "mul", "div", "neg", "inv", "square", "cube", "sin"], max_depth=4)
     programs, x = space.sample(jax.random.key(0), 300), np.float64(0.7)
@@ -139,6 +141,7 @@ def test_every_function_agrees_with_sympy_also_on_what_is_undefined(x64):
             assert not wanted.is_real or value == pytest.approx(float(wanted), rel=1e-12, abs=1e-15), (call, row)
 
 
+@pytest.mark.slow
 def test_large_random_programs_export_to_sympy_with_their_values(x64):
     programs, row = PLAIN.sample(jax.random.key(0), 300), [0.6, 1.3]
     values, expressions = np.asarray(PLAIN.evaluate(programs, row)), PLAIN.sympy(programs)

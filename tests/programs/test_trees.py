@@ -30,6 +30,7 @@ def arguments(tree):
     return tree[1:] if isinstance(tree, tuple) else ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", SPACES)
 def test_each_edit_does_what_it_says_within_the_limits(space, oracle):
     parents, keys = jax.device_get(space.sample(jax.random.key(0), 400)), jax.random.split(jax.random.key(1), 400)

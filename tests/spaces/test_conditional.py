@@ -38,6 +38,7 @@ def plain(point):
     return repr(jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), point))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -61,6 +61,7 @@ def test_a_gradient_is_not_offered_for_a_space_that_has_none():
     assert not mj.Problem(lambda order: jnp.sum(order * 1.0), Orders(4)).task.gradients
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_refused_when_the_spaces_settings_have_changed(tmp_path):
     @dataclasses.dataclass(frozen=True)
     class Shifted(Orders):

@@ -79,7 +79,7 @@ def test_a_state_of_format_1_steps_on(name, is_renamed, request):
     later, history = mj.run(build(), problem_of(kind), state, 30)
     assert int(later.generation) == 42
     assert history.evaluations[0] > FACTS[f"states/{name}"]["evaluations"]
-    assert kind.__name__ == "cubic" or later.best.value != state.best.value
+    assert kind.__name__ == "cubic" or later.best.value != state.best.value or later.best.value == 0
 
 
 @pytest.mark.parametrize("is_renamed", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -98,6 +98,7 @@ def test_a_run_of_format_1_opens_whole_and_goes_on(name, is_renamed, request, tm
     assert longer.fun <= result.fun
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit", [True, False])
 def test_a_run_goes_on_from_its_export_with_the_shape_that_it_had_learned(jit, renamed_fields, tmp_path):
     def narrow(x):

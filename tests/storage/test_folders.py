@@ -52,6 +52,7 @@ class LineFit:
         return self.offset + ((x[0] * T + x[1] - self.data) ** 2).sum()
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("offset", [0.0, 1e9])
 @pytest.mark.parametrize("changed", [2 * T + 1, T + 2.01], ids=["much", "little"])
@@ -72,6 +73,7 @@ def test_changed_data_never_get_the_old_answer(tmp_path, changed, offset, jit):
     assert jit or waived.calls == 0
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_loosened_constraint_is_a_change(tmp_path, jit):
     def limited(least):
@@ -83,6 +85,7 @@ def test_a_loosened_constraint_is_a_change(tmp_path, jit):
         run(limited(2.0), tmp_path, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [False, True])
 def test_noise_is_told_from_change(tmp_path, declared):
     rng = np.random.default_rng(0)
@@ -98,6 +101,7 @@ def test_noise_is_told_from_change(tmp_path, declared):
             run(noisy(1), tmp_path, **settings)
 
 
+@pytest.mark.slow
 def test_other_rounding_is_no_change(tmp_path):
     for jit in (True, False):
         settings = {"max_evals": 1500, "jit": jit}
@@ -128,6 +132,7 @@ def test_a_run_keeps_the_precision_that_it_was_stored_in(tmp_path):
         run(bowl, tmp_path, dtype="float64")
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_second_run_on_a_live_folder_is_refused_before_it_pays(tmp_path, jit):
     second = LineFit(T)
@@ -141,6 +146,7 @@ def test_a_second_run_on_a_live_folder_is_refused_before_it_pays(tmp_path, jit):
     assert run(second, tmp_path, jit=jit).nfev == 30
 
 
+@pytest.mark.slow
 def test_an_optimizer_that_only_looks_changes_nothing_and_can_write_once_the_other_has_closed(tmp_path):
     folder = tmp_path / "run"
     assert optimizer(folder).result.nfev == 0
@@ -200,6 +206,7 @@ def test_another_process_is_refused_until_the_writer_is_killed(tmp_path):
 NAMES = ["Project [2027]/run", "a*b?", "50%20 #1", "é漢", "a\\b", "12:30", "x.__lock/snapshot-1", "~~"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="most of these names are illegal there")
 @pytest.mark.parametrize("name", NAMES)
 def test_any_legal_name_resumes(tmp_path, monkeypatch, name):

@@ -115,6 +115,7 @@ def constrained(value):
     return np.nan if value > 12 else mj.Outcome(value, constraints=[1 - value], aux={"twice": 2 * value})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "outcome", "every"),
     [

@@ -23,6 +23,7 @@ def bowl(x):
     return float(np.sum((x - 1) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fun", "bounds", "optimum"),
     [

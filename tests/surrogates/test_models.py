@@ -53,6 +53,7 @@ def test_trained_models_improve_from_fit_to_fit(x64, model, bound):
     assert last < min(first / 1.5, bound)
 
 
+@pytest.mark.slow
 def test_duplicate_collinear_and_absent_samples_give_finite_predictions():
     ensemble = Ensemble()
     line = np.repeat(np.linspace(0, 1, 6), 10)[:, None] * np.ones((1, 3))

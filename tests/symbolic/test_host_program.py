@@ -2,6 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from threadpoolctl import threadpool_info
 
 import memejax as mj
@@ -18,6 +19,7 @@ def pool_sizes():
     return {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
 
 
+@pytest.mark.slow
 def test_fits_that_overlap_leave_the_thread_pools_as_they_were(monkeypatch):
     first_began, second_began, first_ended = (threading.Event() for _ in range(3))
     run = Search.run

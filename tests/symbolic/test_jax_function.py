@@ -34,6 +34,7 @@ def model_of(law):
     return mj.SymbolicRegressor(max_evals=20_000, random_state=0).fit(TABLES[law], law(TABLES[law]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", TABLES)
 def test_float32_spoils_nothing_but_the_last_digits_of_the_result(law):
     model = model_of(law)
@@ -58,6 +59,7 @@ def test_values_beyond_float32_are_kept():
     np.testing.assert_allclose(model_of(gravity).jax()(X), gravity(X), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_derivatives_in_any_order_of_transformations():
     function = model_of(gravity).jax()
     row = jnp.asarray(SUN_AND_EARTH)
@@ -79,6 +81,7 @@ def test_a_derivative_beyond_float32_may_still_give_a_gradient_within_it():
     np.testing.assert_allclose(gradient, np.array([1, 1, -2]) / np.asarray(row, float), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", [False, True])
 def test_it_can_be_part_of_an_objective(x64):
     function = model_of(gravity).jax()

@@ -110,6 +110,7 @@ def test_a_loss_with_a_link():
     np.testing.assert_allclose(model.predict(X), 1 + X[:, 0], atol=0.25)
 
 
+@pytest.mark.slow
 def test_names_are_plain_distinct_variables(tmp_path):
     names = [
         "x1",

@@ -14,6 +14,7 @@ def table(law, decades, rows=300):
     return X, truth, truth * (1 + 0.01 * rng.normal(size=rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("law", "decades", "size"),
     [
@@ -38,6 +39,7 @@ def test_a_term_that_only_the_smallest_rows_show_is_found_exactly():
     np.testing.assert_allclose(model.predict(X), y, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_few_precise_rows_among_many_worthless_ones_decide():
     rng = np.random.default_rng(0)
     X = rng.uniform(1, 3, (100_000, 2))

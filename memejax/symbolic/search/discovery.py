@@ -21,7 +21,7 @@ from memejax.symbolic.formulas.formula import Sum, apply
 from memejax.symbolic.formulas.model import Model
 from memejax.symbolic.formulas.vocabulary import Vocabulary
 from memejax.symbolic.search.front import final_front
-from memejax.symbolic.search.rounds import Limits, Search
+from memejax.symbolic.search.rounds import FitLimits, Search
 from memejax.symbolic.search.thread_pools import single_threaded_blas
 
 DEFAULT_SIZE = 48
@@ -39,7 +39,7 @@ _PROBES = 32
 
 def _run(
     search: Search,
-    limits: Limits,
+    limits: FitLimits,
     starts: Sequence[Sum],
     callback: Callable[[Search], object],
     folder: RunFolder | None,
@@ -79,14 +79,14 @@ def _require_same_functions(folder: RunFolder, vocabulary: Vocabulary, loss: Los
             folder.refuse(name)
 
 
-def _limits(data: Data, num_rows: int, max_time: float | None, max_evals: int | None, elapsed: float) -> Limits:
+def _limits(data: Data, num_rows: int, max_time: float | None, max_evals: int | None, elapsed: float) -> FitLimits:
     if max_time is None and max_evals is None:
-        return Limits(seconds=math.inf, evaluations=_DEFAULT_EVALUATIONS, patience_evaluations=_PATIENCE_EVALUATIONS)
+        return FitLimits(seconds=math.inf, evaluations=_DEFAULT_EVALUATIONS, patience_evaluations=_PATIENCE_EVALUATIONS)
     seconds = math.inf
     if max_time is not None:
         reserve = _RESERVE + _RESERVE_PER_ROW * num_rows + _RESERVE_PER_TILE * data.tiles
         seconds = max(max_time - elapsed - reserve, max_time / 3)
-    return Limits(seconds=seconds, evaluations=max_evals or math.inf, patience_evaluations=math.inf)
+    return FitLimits(seconds=seconds, evaluations=max_evals or math.inf, patience_evaluations=math.inf)
 
 
 def discover(

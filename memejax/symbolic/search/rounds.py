@@ -61,7 +61,7 @@ _MAIN_SHARE_IF_CLEAN = 0.1
 _MIN_MAIN_EVALUATIONS = 2000
 _RESEED_CHANCE = 0.2
 
-# Limits on the complexity of library terms: for seeds, for the library of short terms, and for calls that are taken
+# FitLimits on the complexity of library terms: for seeds, for the library of short terms, and for calls that are taken
 # from the best formulas, of which each pool gives `_NUM_DONORS`.
 _SEED_COMPLEXITIES = (5, 7, 9, 14)
 _SHORT_COMPLEXITY = 8
@@ -76,7 +76,7 @@ _SHORTENING_SHARE = 0.5
 _SHORTENING_EVALUATIONS = 3000
 
 
-class Limits(NamedTuple):
+class FitLimits(NamedTuple):
     """`patience_evaluations` is how many may pass without a better choice."""
 
     seconds: float
@@ -258,14 +258,16 @@ class Search:
             self._run_main(2 * owed, stop)
         self._round += 1
 
-    def _patience_evaluations(self, limits: Limits) -> float:
+    def _patience_evaluations(self, limits: FitLimits) -> float:
         if not self.main.is_solved:
             return limits.patience_evaluations
         if self.main.choice.size <= _SHORT_SIZE:
             return 0
         return _SHORTENING_SHARE * self.main.chosen_at + _SHORTENING_EVALUATIONS
 
-    def run(self, limits: Limits, callback: Callable[["Search"], object], between_rounds: Callable[[], object]) -> None:
+    def run(
+        self, limits: FitLimits, callback: Callable[["Search"], object], between_rounds: Callable[[], object]
+    ) -> None:
         def stop() -> bool:
             callback(self)
             spent = self.fitter.evaluations

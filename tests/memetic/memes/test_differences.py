@@ -76,6 +76,7 @@ class TestStencil:
         np.testing.assert_allclose(run.run(5).state.inner.gradient, self.exact, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fun", [ellipsoid, scipy.optimize.rosen])
 def test_quasi_newton_is_as_quick_as_scipy_and_more_accurate(search, fun, x64):
     ours = theirs = 0
@@ -90,6 +91,7 @@ def test_quasi_newton_is_as_quick_as_scipy_and_more_accurate(search, fun, x64):
     assert ours <= theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fun", [ellipsoid, scipy.optimize.rosen])
 def test_quasi_newton_is_accurate_in_float32(search, fun):
     for start in STARTS:

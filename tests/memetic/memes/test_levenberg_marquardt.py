@@ -53,6 +53,7 @@ def test_fewer_residuals_than_variables(search):
     assert run.run(30).value < 1e-10
 
 
+@pytest.mark.slow
 def test_in_a_memetic_search_without_bounds():
     def fun(x):
         residuals = jnp.array([1e3 * (x[1] - x[0] ** 2), 40 - x[0]])

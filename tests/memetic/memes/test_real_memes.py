@@ -41,6 +41,7 @@ def start(request, search):
     return functools.partial(search, meme, space=box(), start=START, offered=offered)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1, 1e-9, 1e12])
 def test_converges_whatever_the_units(start, scale):
     run = start(lambda x: scale * bowl(x)).run(3000)
@@ -54,6 +55,7 @@ def test_moves_only_free_reals(start):
     assert run.value < 0.1 * run.values[0]
 
 
+@pytest.mark.slow
 def test_reaches_full_precision_in_float64(start, x64):
     assert start(bowl).run(3000, target=1e-22).value <= 1e-22
 
@@ -87,6 +89,7 @@ def test_ends_when_every_real_is_fixed(start):
     assert (np.array(run.seen) == START).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [np.nan, 9e18])
 def test_works_beside_failed_and_huge_values(start, failure):
     run = start(lambda x: bowl(x) + (failure if x[0].real < 0.5 else 0), radius=0.5)
@@ -97,6 +100,7 @@ def test_survives_derivatives_that_are_not_numbers(start):
     assert start(bowl, derivative=lambda x: np.full((4, 6), np.nan)).run(3000).done
 
 
+@pytest.mark.slow
 def test_resuming_keeps_what_was_learned(start, x64):
     straight = start(bowl).run(3000, 1e-12)
     interrupted = start(bowl)

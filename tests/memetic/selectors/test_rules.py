@@ -184,6 +184,7 @@ def test_memeplex_walks_its_graph_by_the_learned_weights():
     assert (targets[np.isin(sources, (2, NO_MEME))] == NO_MEME).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LEARNERS)
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-18, 0), (1e20, -3e22)])
 def test_steady_progress_outweighs_one_early_windfall(kind, scale, offset):
