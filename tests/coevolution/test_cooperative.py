@@ -88,6 +88,7 @@ def test_a_step_is_short_however_long_a_turn_is():
     assert history.details["species"].tolist() == [0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2]
 
 
+@pytest.mark.slow
 def test_random_groups_change_and_always_cover_the_variables():
     algorithm = mj.Cooperative(mj.Hopping(), group_size=2, regroup_after=1)
     problem = mj.Problem(bowl, BOX)

@@ -56,6 +56,7 @@ def test_rdg3_sees_even_interactions_in_a_symmetric_box_and_in_float32():
     assert found(RDG3(), fun, space=mj.Box(-5, 5, shape=24))[0] == np.arange(24).reshape(4, 6).tolist()
 
 
+@pytest.mark.slow
 def test_constraints_link_variables_and_a_failure_is_not_taken_for_separability(x64):
     space = mj.Box(0, 1, shape=4)
     assert found(RDG3(), lambda x: mj.Outcome(x.sum(), constraints=[x[1] * x[3]]), space=space)[:2] == (

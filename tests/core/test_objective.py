@@ -35,6 +35,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_a_changed_closure_gives_the_new_answer_and_an_equal_one_the_same_code(family):
     for constant in (2.0, 3.0, 3.000001):

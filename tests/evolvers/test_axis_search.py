@@ -14,6 +14,7 @@ def objective(x, coupling):
     return jnp.sum(bumps(x + jnp.arange(len(x)) / 3)) + coupling * x[0] * x[-1]
 
 
+@pytest.mark.slow
 def test_it_finds_the_best_of_many_optima_along_each_free_axis(x64):
     least = brute(lambda x: float(bumps(x[0])), [(-3, 3)], Ns=400, full_output=True)[1]
     bounds = [(-5, 5)] * 2 + [(1, 1)] + [(-5, 5)] * 2

@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import memejax as mj
 
@@ -28,6 +29,7 @@ def test_two_batches_adapt_as_one_population_of_twice_the_size(x64):
     chex.assert_trees_all_close(*both(jnp.zeros(4)), rtol=1e-12, atol=1e-15)
 
 
+@pytest.mark.slow
 def test_populations_double_up_to_the_cap_and_each_run_reports_its_optimum():
     algorithm = mj.GrowingCMAES(6, max_batches=6)
     problem = mj.Problem(lambda x: jnp.sum((x**2 - 1) ** 2) + 1, [(-2, 2)] * 2)
@@ -44,6 +46,7 @@ def test_populations_double_up_to_the_cap_and_each_run_reports_its_optimum():
     assert len(np.unique(np.sign(optima), axis=0)) > 1
 
 
+@pytest.mark.slow
 def test_it_solves_rotated_rastrigin():
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8)))[0]
 

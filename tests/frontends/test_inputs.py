@@ -49,6 +49,7 @@ def test_a_masked_constraint_is_a_failure():
     assert 2 <= result.x[0] < 2.1
 
 
+@pytest.mark.slow
 def test_masked_data_in_args_are_missing(tmp_path):
     data = np.ma.masked_equal([2, 2, -999, 2], -999)
 
@@ -109,6 +110,7 @@ class Table:
         return np.array([[0.0, 1.0], [2.0, 5.0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bounds",
     [

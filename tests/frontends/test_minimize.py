@@ -100,6 +100,7 @@ def test_a_wrong_kind_of_value_is_named(fun, message, jit):
         mj.minimize(fun, BOUNDS, jit=jit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [KeyError, KeyboardInterrupt])
 @pytest.mark.parametrize("algorithm", [None, mj.DE()])
 @pytest.mark.parametrize("failing_call", [2, 7])

@@ -163,6 +163,7 @@ def test_an_objective_that_traces_only_in_float32_runs_in_it():
         mj.minimize(tied_to_float32, [(1e9, 1e9 + 20)] * 2)
 
 
+@pytest.mark.slow
 def test_a_host_callback_gets_the_dtype_that_it_was_written_for():
     def fun(x):
         shape = jax.ShapeDtypeStruct((), jnp.float32)
@@ -195,6 +196,7 @@ def assert_says_coarse(result, success=False):
     assert result.success == success
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [3e4, 1e6, 1e8, -1e8, 1e12])
 def test_float32_values_that_cannot_place_the_optimum_say_so(offset):
     assert_says_coarse(mj.minimize(lifted, BOUNDS, args=(offset,), dtype="float32"))

@@ -74,6 +74,7 @@ def test_a_dask_cluster(tmp_path):
         assert client.submit(abs, -1).result() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [None, mj.CMAES()], ids=["default", "CMAES"])
 def test_the_others_go_on_while_one_evaluation_takes_for_ever(algorithm):
     release, calls, lock = threading.Event(), [], threading.Lock()
@@ -191,6 +192,7 @@ def test_a_call_that_hangs_does_not_hold_up_the_end(limit, monkeypatch):
     assert result.nfev == len(calls) - ("target" in limit)
 
 
+@pytest.mark.slow
 def test_a_timeout_frees_a_borrowed_worker():
     settings = {"jit": False, "algorithm": mj.CMAES(), "max_evals": 10, "timeout": 1}
     with ThreadPoolExecutor(1) as executor:

@@ -96,6 +96,7 @@ def test_lamarckian_learning_writes_the_point_back():
     np.testing.assert_allclose(population.score.value, ((2 * population.points) ** 2).sum(axis=1), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_baldwinian_learning_writes_only_the_score():
     first, last, _ = run(alone(learning="baldwinian"))
     population = last.search.inner.population
@@ -120,6 +121,7 @@ def test_a_meme_that_has_converged_jumps_away():
     assert history.best[-1] < 0.1 * history.best[0]
 
 
+@pytest.mark.slow
 def test_a_chain_runs_in_order_with_its_efforts():
     _, last, _ = run(mj.Memetic(Still(), [Shrink(0.9), Shrink(0.99)], Fixed(), depth=10), generations=3)
     before, after, cost = last.search.memory

@@ -51,6 +51,7 @@ def test_sampled_frequencies_are_the_products_of_the_probabilities(dependent, or
     np.testing.assert_allclose(prototype.marginals(2)[1], shares, atol=0.01)
 
 
+@pytest.mark.slow
 def test_few_samples_of_a_large_prototype_keep_to_the_limits(oracle):
     space = mj.Programs(2, ["add", "if"], max_depth=5, max_nodes=11, outputs=2, constants=None)
     prototype = Prototype.new(space, KEY, 0.3, dependent=True)
@@ -110,6 +111,7 @@ def test_without_random_constants_a_taught_one_keeps_its_value():
     assert set(programs.constants[programs.symbols == 0].tolist()) == {2.5}
 
 
+@pytest.mark.slow
 def test_mutation_hits_the_programs_nodes_at_the_published_rate():
     prototype = Prototype.new(SPACE, KEY)
     path = prototype.path(SPACE.parse("sin(x) + x"))

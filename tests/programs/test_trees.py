@@ -52,6 +52,7 @@ def test_each_edit_does_what_it_says_within_the_limits(space, oracle):
         assert seen[kind] > 100, kind
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", SPACES)
 def test_crossover_puts_one_of_the_donors_subtrees_in(space, oracle):
     parents, donors = (jax.device_get(space.sample(jax.random.key(seed), 400)) for seed in (0, 1))

@@ -124,6 +124,7 @@ def test_a_fixed_crash_goes_on(tmp_path, on_error):
     assert after.trials["seconds"][: before.nfev].equals(before.trials["seconds"])
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_precision_that_it_was_stored_in(tmp_path):
     run(bowl, tmp_path, dtype="float32")
     resumed = run(bowl, tmp_path, max_evals=60)

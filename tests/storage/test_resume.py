@@ -68,6 +68,7 @@ def test_groups_that_were_discovered_are_kept(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_another_problem_never_gets_the_old_answer(tmp_path):
     call = {"fun": bumpy, "bounds": BOUNDS, "args": (np.ones(2),), "algorithm": mj.CMAES(), "max_evals": 20}
     mj.minimize(**call, checkpoint=tmp_path)

@@ -88,6 +88,7 @@ def test_thin_data():
         mj.SymbolicRegressor().fit(np.ones((2, 1025)), [1, 2])
 
 
+@pytest.mark.slow
 def test_few_or_repeated_rows_still_give_their_line():
     x = np.arange(1.0, 6)[:, None]
     assert fitted(x, 2.3 * x[:, 0] + 11 + 0.1 * np.sin(9 * x[:, 0])).score(x, 2.3 * x[:, 0] + 11) > 0.99

@@ -14,7 +14,7 @@ from memejax.symbolic.fitting.data import Data
 from memejax.symbolic.formulas.formula import Call, Factor, Sum, Term
 from memejax.symbolic.formulas.vocabulary import Vocabulary
 
-# FitLimits on one formula: its power laws, the slots that hold its columns, its nodes, its free numbers, and how deep its
+# Limits on one formula: its power laws, the slots that hold its columns, its nodes, its free numbers, and how deep its
 # calls are nested. They fix the shapes, so that one compilation serves every formula.
 MAX_LAWS = 12
 MAX_SLOTS = 12

@@ -10,6 +10,7 @@ def distances(queries, points, order=2):
     return np.linalg.norm(queries.astype(float)[:, None] - points.astype(float)[None], order, axis=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "size", "k", "precision"), [(256, 32, 5, "float32"), (700, 70, 3, "float64"), (300, 2, 200, "float32")]
 )

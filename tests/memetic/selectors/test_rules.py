@@ -102,6 +102,7 @@ def test_warmup_decay_and_floor(settings, gains, weights):
     assert_drawn_by(choose(selector, memory, candidates()).chain[:, 0], weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("distance", "order"), [(None, 2), (lambda a, b: jnp.abs(a - b).max(), np.inf)])
 def test_neighbors_uses_the_best_of_the_nearest_records_that_are_kept(distance, order):
     selector = Neighbors.literal(k=3, capacity=16, warmup=0, distance=distance)
@@ -116,6 +117,7 @@ def test_neighbors_uses_the_best_of_the_nearest_records_that_are_kept(distance, 
     )
 
 
+@pytest.mark.slow
 def test_evolvability_applies_the_best_pair_and_otherwise_a_random_one():
     selector = Evolvability.literal()
     records = made_up(40)
@@ -206,6 +208,7 @@ def test_an_untried_meme_gets_a_trial_where_the_best_has_converged(kind):
     assert (stuck.chain[:, 0] == 1).mean() > 0.99 and np.median(stuck.effort[:, 0]) < 0.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LEARNERS)
 @pytest.mark.parametrize("literal", [False, True])
 def test_extreme_values_leave_the_memory_finite(kind, literal):
