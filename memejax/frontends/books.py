@@ -89,7 +89,11 @@ class Books:
             ledger = _blank_ledger(problem).replace(evaluations=Count.of(failures))
             self._packing = Packing.of(ledger)
         self._enter = compiled_for(problem).jit(_enter, self._packing)
-        self._load(ledger)
+        # Nothing is compiled until the ledger is first needed.
+        self._packed = pack(ledger, np)
+        self._target = float(ledger.target)
+        self._left = UNLIMITED
+        self._best_value = float(ledger.archive.value)
 
     def _load(self, ledger: Ledger) -> None:
         self._packed = pack(ledger, np)

@@ -73,8 +73,11 @@ class HostRunner(Runner):
 
     def begin(self, algorithm: Algorithm, key: np.ndarray, max_evals: int, target: float | None) -> None:
         self._budget = max_evals
-        self._exchange.books.limit(max_evals, target)
-        self._exchange.begin(algorithm, key)
+        # The books are compiled beside the search, so that they add nothing to the wait.
+        with futures.ThreadPoolExecutor(1) as beside:
+            limited = beside.submit(self._exchange.books.limit, max_evals, target)
+            self._exchange.begin(algorithm, key)
+        limited.result()
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
         self._exchange.restart(algorithm, from_x0)

@@ -61,7 +61,7 @@ _MAIN_SHARE_IF_CLEAN = 0.1
 _MIN_MAIN_EVALUATIONS = 2000
 _RESEED_CHANCE = 0.2
 
-# FitLimits on the complexity of library terms: for seeds, for the library of short terms, and for calls that are taken
+# Limits on the complexity of library terms: for seeds, for the library of short terms, and for calls that are taken
 # from the best formulas, of which each pool gives `_NUM_DONORS`.
 _SEED_COMPLEXITIES = (5, 7, 9, 14)
 _SHORT_COMPLEXITY = 8

@@ -18,7 +18,7 @@ _WAVES = ("sin", "cos", "tan")
 # For these, the sign of the argument makes no new term.
 _SYMMETRIC = (*_WAVES, "tanh", "asin", "atan", "abs", "log")
 
-# FitLimits that keep the shortest terms of a wide table to a few thousand.
+# Limits that keep the shortest terms of a wide table to a few thousand.
 _MAX_PAIRED_COLUMNS = 200
 _MAX_PAIRS = 60
 _MAX_PAIR_LAWS = 700
