@@ -7,6 +7,7 @@ import collections
 import copy
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -295,6 +296,31 @@ class Exchange:
                 self._note()
         may_be_due = self._late or not self._queue or not self._wanted
         if self.serial and may_be_due and self._search is not None and not self.is_reshaped and self._is_due():
+            self._turn()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each point of the open query is simply evaluated in its turn, so that `serve` may be used."""
+        if not self.serial or not self._queue or self.pending:
+            return False
+        return self.known is None and not self._asked.is_answer and self.trials.example is not None
+
+    def serve(self, evaluate: Callable[[np.ndarray, int], Trial], deadline: float) -> None:
+        """`propose` and `enter` for the rest of a plain query, without the cost of matching results to points."""
+        books = self.books
+        queue = self._queue
+        while queue and books.left:
+            point = queue.popleft()
+            self.asked += 1
+            trial = evaluate(point.values.copy(), self.asked)
+            try:
+                self.trials.add(trial)
+            finally:
+                books.add(trial)
+            self._deliver(trial, point.key)
+            if trial.clock > deadline:
+                break
+        if self._is_due():
             self._turn()
 
     def _book(self, trial: Trial, key: bytes, is_sample: bool) -> None:

@@ -1,5 +1,6 @@
 """The loop around a Python objective. Each result comes from the journal, from a call here, or from a worker."""
 
+import functools
 import math
 import threading
 import time
@@ -128,24 +129,29 @@ class HostRunner(Runner):
 
     def _call_here(self, origin: float) -> None:
         """Without a future, which would cost a cheap objective more than its own time."""
-        if not (self._waiting or self._propose()):
-            return
         self.trials.claim()
-        job = self._waiting[0]
-        started = time.perf_counter()
-        outcome = self._caller.outcome(self._caller.fun, *self._caller.arguments(self._layout, *job))
-        del self._waiting[0]
-        self._enter(job, outcome, started, origin)
+        if self._exchange.is_plain:
+            self._exchange.serve(functools.partial(self._evaluate, origin), self._deadline)
+        elif self._waiting or self._propose():
+            trial = self._evaluate(origin, *self._waiting[0])
+            del self._waiting[0]
+            self._exchange.enter(trial)
 
-    def _enter(self, job: _Job, outcome: tuple[float, Outcome | None, str], started: float, origin: float) -> None:
+    def _evaluate(self, origin: float, values: np.ndarray, number: int) -> Trial:
+        caller = self._caller
+        started = time.perf_counter()
+        outcome = caller.outcome(caller.fun, *caller.arguments(self._layout, values, number))
+        return self._trial(values, outcome, started, origin)
+
+    def _trial(
+        self, values: np.ndarray, outcome: tuple[float, Outcome | None, str], started: float, origin: float
+    ) -> Trial:
         value, details, error = outcome
         now = time.perf_counter()
         self.trials.check(value, details)
-        if not error:
-            self._longest = max(self._longest, now - started)
-        self._exchange.enter(
-            Trial(job.values, value, details, now - started, now - origin, self._exchange.asked, error)
-        )
+        if not error and now - started > self._longest:
+            self._longest = now - started
+        return Trial(values, value, details, now - started, now - origin, self._exchange.asked, error)
 
     def _fill(self) -> bool:
         """Give each free worker a point. False if one stays free, since the budget or the space is used up."""
@@ -186,7 +192,7 @@ class HostRunner(Runner):
         else:
             future.cancel()
             outcome = (math.nan, None, "TimeoutError: it was given up, long after all others had returned")
-        self._enter(job, outcome, started, origin)
+        self._exchange.enter(self._trial(job.values, outcome, started, origin))
 
     def _next_call(self, deadline: float) -> futures.Future | None:
         """One that has ended, or is given up since the run waits for nothing else. None at the deadline or the end."""

@@ -161,13 +161,12 @@ class HostSearch:
 
     def _table(self, results: Results, lanes: int) -> np.ndarray:
         table = np.zeros((lanes, self._columns))
-        for lane, trial in enumerate(results):
-            if trial is None:
-                continue
-            table[lane, 0] = 1
-            table[lane, 1] = trial.value
+        heard = {lane: trial for lane, trial in enumerate(results) if trial is not None}
+        table[list(heard), 0] = 1
+        table[list(heard), 1] = [trial.value for trial in heard.values()]
+        for lane, trial in heard.items() if self._columns > 2 else ():
             # A failed outcome need not have the constraints and residuals of the others.
-            if trial.details is not None and self._columns > 2 and math.isfinite(trial.value):
+            if trial.details is not None and math.isfinite(trial.value):
                 table[lane, 1:] = pack(trial.details.replace(aux=None), np)
         return table
 
