@@ -77,6 +77,7 @@ class Exchange:
         self._start: Trial | None = None
         self._began_at = 0
         self._queue: collections.deque[_Point] = collections.deque()
+        self._unmatched: collections.deque[int] = collections.deque()
         self._wanted: dict[bytes, list[int]] = {}
         self._late: list[Trial] = []
         # All that a new search must be told, for as long as the outcomes' shape is unknown.
@@ -164,10 +165,22 @@ class Exchange:
         self._opened = (self.trials.count, (0, 0) if known is None else (known.repeats, known.surplus))
         self._results: list[Trial | None] = [None] * len(asked.values)
         self._wanted = {}
-        self._queue = collections.deque(self._points(asked))
+        self._queue = collections.deque()
+        self._unmatched = collections.deque(asked.lanes)
+        if not self.is_plain:
+            self._match()
+
+    def _match(self) -> None:
+        """Queue the lanes that are still to be served, and note which point each waits for, unless that is known."""
+        if not self._unmatched:
+            return
+        known = self.known
+        lanes = list(self._unmatched)
+        self._unmatched.clear()
+        self._queue.extend(self._points(self._asked._replace(lanes=lanes)))
         if self._is_asynchronous:
             return
-        for lane, point in zip(asked.lanes, self._queue, strict=True):
+        for lane, point in zip(lanes, self._queue, strict=True):
             recalled = None if known is None else known.recall(point.key)
             if recalled is None:
                 self._wanted.setdefault(point.key, []).append(lane)
@@ -241,6 +254,7 @@ class Exchange:
 
         With `to_measure`, it is the best point again, whose value under noise is then that of fresh samples.
         """
+        self._match()
         point: _Point | None
         if to_measure and math.isfinite((best := self.books.ledger.archive).value):
             point = _Point(np.asarray(best.values), key_of(np.asarray(best.values)), is_answer=True)
@@ -276,6 +290,7 @@ class Exchange:
 
     def enter(self, trial: Trial, is_new: bool = True) -> None:
         """Take a result. One that is not new comes from the journal."""
+        self._match()
         key = self._request_behind(trial.values)
         self.withdraw(key)
         if self.trials.example is None:
@@ -301,26 +316,27 @@ class Exchange:
     @property
     def is_plain(self) -> bool:
         """Whether each point of the open query is simply evaluated in its turn, so that `serve` may be used."""
-        if not self.serial or not self._queue or self.pending:
+        if not self.serial or not self._unmatched or self.pending:
             return False
         return self.known is None and not self._asked.is_answer and self.trials.example is not None
 
     def serve(self, evaluate: Callable[[np.ndarray, int], Trial], deadline: float) -> None:
         """`propose` and `enter` for the rest of a plain query, without the cost of matching results to points."""
         books = self.books
-        queue = self._queue
-        while queue and books.left:
-            point = queue.popleft()
+        lanes = self._unmatched
+        values = self._asked.values
+        while lanes and books.left:
+            lane = lanes.popleft()
             self.asked += 1
-            trial = evaluate(point.values.copy(), self.asked)
+            trial = evaluate(values[lane].copy(), self.asked)
             try:
                 self.trials.add(trial)
             finally:
                 books.add(trial)
-            self._deliver(trial, point.key)
+            self._results[lane] = _without_aux(trial)
             if trial.clock > deadline:
                 break
-        if self._is_due():
+        if not lanes:
             self._turn()
 
     def _book(self, trial: Trial, key: bytes, is_sample: bool) -> None:
@@ -443,6 +459,7 @@ class Exchange:
     def _reopen(self, opened_at: int, trials: list[Trial]) -> None:
         """Open the stored query again, and give it the results that it had."""
         self._open(self.search.asked())
+        self._match()
         self._opened = (opened_at, self._opened[1])
         for trial in trials:
             key = key_of(trial.values)
