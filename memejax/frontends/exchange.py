@@ -26,7 +26,7 @@ from memejax.frontends.host_search import Asked, HostSearch, PackedSearch, Watch
 from memejax.frontends.known_points import KnownPoints
 from memejax.frontends.runner import Stretch
 from memejax.frontends.spares import key_of, keys_of, random_start, spare_point
-from memejax.frontends.trials import Trials
+from memejax.frontends.trials import Trials, without_aux
 from memejax.spaces.values import can_repeat, spans
 from memejax.storage.journal import Trial
 from memejax.storage.migrations import Stored
@@ -271,8 +271,6 @@ class Exchange:
 
     def _request_behind(self, values: np.ndarray) -> bytes:
         """The point that is out and that these values are, perhaps after rounding; or else their own key."""
-        if (key := values.tobytes()) in self.pending:
-            return key
         key = key_of(values)
         if key in self.pending or not self.pending:
             return key
@@ -309,8 +307,7 @@ class Exchange:
             self._book(trial, key, is_sample)
             if not self.serial:
                 self._note()
-        may_be_due = self._late or not self._queue or not self._wanted
-        if self.serial and may_be_due and self._search is not None and not self.is_reshaped and self._is_due():
+        if self.serial and self._search is not None and not self.is_reshaped and self._is_due():
             self._turn()
 
     @property
@@ -333,7 +330,7 @@ class Exchange:
                 self.trials.add(trial)
             finally:
                 books.add(trial)
-            self._results[lane] = _without_aux(trial)
+            self._results[lane] = without_aux(trial)
             if trial.clock > deadline:
                 break
         if not lanes:
@@ -353,7 +350,7 @@ class Exchange:
             example = trial.details.replace(aux=None)
         has_more = len(jax.tree.leaves(example)) > 1
         if not self.serial:
-            self._early.append(_without_aux(trial))
+            self._early.append(without_aux(trial))
         if has_more or (self.serial and not self.trials.count):
             self.is_reshaped = self._search is not None
             marked = [] if self._books is None else self._books.marked_values()
@@ -367,14 +364,14 @@ class Exchange:
         if lanes is None:
             # A serial search hears nothing of spare points, which would take a compilation of its own.
             if not (self.serial and key == self._spare):
-                self._late.append(_without_aux(trial))
+                self._late.append(without_aux(trial))
             return
         if self.known is None and len(lanes) > 1:
             # Each copy of the point is evaluated for itself.
             self._wanted[key] = lanes[1:]
             lanes = lanes[:1]
         for lane in lanes:
-            self._results[lane] = _without_aux(trial)
+            self._results[lane] = without_aux(trial)
 
     def _note(self) -> None:
         self.books.mark()
@@ -468,10 +465,3 @@ class Exchange:
                 self._deliver(trial, key)
             if self.known is not None:
                 self.known.add(trial, key)
-
-
-def _without_aux(trial: Trial) -> Trial:
-    """Only the best point and the table of trials need an aux, which may be large."""
-    if trial.details is None or trial.details.aux is None:
-        return trial
-    return trial._replace(details=trial.details.replace(aux=None))

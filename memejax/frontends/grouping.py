@@ -15,13 +15,14 @@ def _is_opaque(node: object) -> bool:
     return isinstance(node, Cooperative | SurrogateAssisted)
 
 
-def _discovery_of(node: object, task: Task, budget: int) -> Discovery | None:
-    return node.discovery(task, budget) if isinstance(node, Cooperative) else None
+def cooperatives_in(algorithm: Algorithm) -> list[Cooperative]:
+    """Those that search the whole problem, however they are wrapped."""
+    return [node for node in jax.tree.leaves(algorithm, is_leaf=_is_opaque) if isinstance(node, Cooperative)]
 
 
 def discovery_for(algorithm: Algorithm, task: Task, budget: int) -> Discovery | None:
     """The search for groups that must run before the algorithm, if any."""
-    wanted = [_discovery_of(node, task, budget) for node in jax.tree.leaves(algorithm, is_leaf=_is_opaque)]
+    wanted = [each.discovery(task, budget) for each in cooperatives_in(algorithm)]
     return next((each for each in wanted if each is not None), None)
 
 
@@ -29,7 +30,8 @@ def with_groups(algorithm: Algorithm, task: Task, budget: int, labels: np.ndarra
     """The algorithm, once that search has given each variable the label of its group."""
 
     def informed(node: object) -> object:
-        is_waiting = isinstance(node, Cooperative) and _discovery_of(node, task, budget) is not None
-        return node.with_groups(labels) if is_waiting and isinstance(node, Cooperative) else node
+        if isinstance(node, Cooperative) and node.discovery(task, budget) is not None:
+            return node.with_groups(labels)
+        return node
 
     return jax.tree.map(informed, algorithm, is_leaf=_is_opaque)

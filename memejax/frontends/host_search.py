@@ -136,22 +136,25 @@ class HostSearch:
         with float64():
             for start in range(0, len(late), _LATE_AT_ONCE):
                 state = self._observed(state, late[start : start + _LATE_AT_ONCE])
-            query, state = ask_through(self.compiled.jit(ask_for_changes), self._watched, self.problem, state)
-            self.load(state, query)
+        query, state = self._ask(state)
+        self.load(state, query)
         return self.asked()
 
     def ask_again(self) -> Asked:
         """Further points for idle workers, while the open query waits."""
         state, query = self.current()
-        with float64():
-            extra, state = ask_through(self.compiled.jit(ask_for_changes), self._watched, self.problem, state)
-            self.load(state, query)
+        extra, state = self._ask(state)
+        self.load(state, query)
         return self._read(pack(_view(state, extra), np))
 
     def told(self, results: Results) -> State:
         """The state after these results of the open query. The search itself stays as it is."""
         with float64():
             return self.compiled.jit(_tell)(self._watched, *self.current(), self._table(results, self.width))
+
+    def _ask(self, state: State) -> tuple[Query, State]:
+        with float64():
+            return ask_through(self.compiled.jit(ask_for_changes), self._watched, self.problem, state)
 
     def _observed(self, state: State, late: Sequence[Trial]) -> State:
         values = np.zeros((_LATE_AT_ONCE, self.problem.domain.size))

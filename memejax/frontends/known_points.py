@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 
 from memejax.frontends.spares import key_of
+from memejax.frontends.trials import without_aux
 from memejax.spaces.domain import Domain
 from memejax.spaces.values import count_points
 from memejax.storage.journal import Trial
@@ -47,8 +48,7 @@ class KnownPoints:
     def add(self, trial: Trial, request: bytes) -> None:
         """`request` is the key of the point that was asked for, which a person may have rounded."""
         # A repeat never becomes the best point, so its aux is not needed.
-        details = None if trial.details is None else trial.details.replace(aux=None)
-        outcome = Trial(_NO_VALUES, trial.value, details)
+        outcome = Trial(_NO_VALUES, trial.value, without_aux(trial).details)
         for key in {request, key_of(trial.values)}:
             self._trials[_digest(key)] = outcome
         self.surplus = max(self.surplus - _REPEATS_PER_POINT, 0)

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from memejax.coevolution.cooperative import Cooperative
 from memejax.core.algorithm import Algorithm
 from memejax.core.driver import Info, State
 from memejax.core.outcome import Score
@@ -15,9 +14,9 @@ from memejax.core.problem import Problem
 from memejax.core.pytree import Struct
 from memejax.core.task import Task
 from memejax.frontends.coarseness import Coarseness, coarseness_of_trials
+from memejax.frontends.grouping import cooperatives_in
 from memejax.frontends.trials import Trials
 from memejax.storage.migrations import Stored
-from memejax.surrogates.assisted import SurrogateAssisted
 
 
 class Milestone(Struct):
@@ -120,5 +119,4 @@ class Runner:
 def is_costly(algorithm: Algorithm, task: Task) -> bool:
     """Whether the algorithm is one for costly objectives, whose ticks never wait for their results."""
     # `Cooperative` has no plan until its groups are known, and its ticks always wait.
-    parts = jax.tree.leaves(algorithm, is_leaf=lambda node: isinstance(node, Cooperative | SurrogateAssisted))
-    return not any(isinstance(part, Cooperative) for part in parts) and is_asynchronous(algorithm.plan(task))
+    return not cooperatives_in(algorithm) and is_asynchronous(algorithm.plan(task))

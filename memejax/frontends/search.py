@@ -118,8 +118,9 @@ class Search:
         if saved is not None:
             self.progress = Progress(**saved["progress"])
             self.logbook = self.logbook.restored(saved["logbook"])
-            if self.progress.is_grouping or self.progress.labels is not None:
-                self._grouping_budget = self._grouping_budget if self._discovery() else UNLIMITED
+            has_groups = self.progress.is_grouping or self.progress.labels is not None
+            if has_groups and self._discovery() is None:
+                self._grouping_budget = UNLIMITED
             if saved["limits"] != [*self.limits]:
                 self.progress.verdict = ""
                 self.progress.review_at = self.logbook.evaluations + self.stall
@@ -136,8 +137,7 @@ class Search:
             self.progress.verdict = self.progress.verdict or self._limit_reached()
             if self.progress.stage_has_ended and not self.progress.verdict:
                 self.progress.stage_has_ended = False
-                verdict = self._next_stage(self.logbook.evaluations, ended=True)
-                self.progress.verdict = verdict
+                self.progress.verdict = self._next_stage(self.logbook.evaluations, ended=True)
 
     def _discovery(self) -> Algorithm | None:
         return discovery_for(self.chosen, self.runner.problem.task, self._grouping_budget)

@@ -58,6 +58,13 @@ def has_failed(trial: Trial) -> bool:
     return not (math.isfinite(trial.value) and math.isfinite(violation(trial)))
 
 
+def without_aux(trial: Trial) -> Trial:
+    """Only the best point and the table of trials need an aux, which may be large."""
+    if trial.details is None or trial.details.aux is None:
+        return trial
+    return trial._replace(details=trial.details.replace(aux=None))
+
+
 def _shapes(details: Outcome | None) -> dict[str, Any]:
     parts = {name: getattr(details, name, None) for name in ("constraints", "residuals")}
     return {name: None if part is None else np.shape(part) for name, part in parts.items()}

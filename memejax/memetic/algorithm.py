@@ -135,9 +135,10 @@ class Memetic(Wrapper[MemeticState]):
     def pool(self, task: Task) -> tuple[Meme, ...]:
         """The memes in use on a task."""
         if self.memes is None:
-            if not applicable(task):
+            memes = applicable(task)
+            if not memes:
                 raise ValueError("no built-in meme applies to this space. Pass memes of your own, or use mj.GA alone")
-            return applicable(task)
+            return memes
         # A meme that cannot run is left out, so that one pool serves problems with and without gradients.
         usable = tuple(meme for meme in self.memes if meme.applies(task))
         if not usable:
