@@ -36,6 +36,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dimension", type=int, default=10)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--fuse", action="store_const", const=True, help="as for a loop of calls")
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     describe_machine()
@@ -47,7 +48,9 @@ def main():
             args = jax.device_put(
                 (np.random.default_rng(seed).uniform(-4, 4, size), special_ortho_group.rvs(size, random_state=seed))
             )
-            result = mj.minimize(fun, [(-5, 5)] * size, args=args, target=target, max_evals=10**6, seed=seed)
+            result = mj.minimize(
+                fun, [(-5, 5)] * size, args=args, target=target, max_evals=10**6, seed=seed, fuse=options.fuse
+            )
 
             def counted(x, fun=fun, args=args, target=target):
                 if (value := float(fun(x, *args))) <= target:

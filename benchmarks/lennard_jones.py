@@ -90,7 +90,9 @@ def main():
     )
     ratios = []
     for atoms in options.atoms:
+        # A limit of 0 compiles the fused search, and a whole run the pieces that come before it.
         compiling = seconds(lambda atoms=atoms: memejax_run(atoms, 0, max_time=0))
+        memejax_run(atoms, 0)
         scipy_run(atoms, 0, max_time=0)
         ours, our_gradients = until_successes(memejax_run, atoms, options.successes, options.seed)
         share = our_gradients / ours / bare_gradient_rate(atoms)

@@ -140,7 +140,14 @@ def run_memejax(problem, objective, seeds, grad):
         bounds = [(-np.inf, np.inf)] * len(problem.start)
         # The target only stops the run, so that the count says how soon it got there.
         result = mj.minimize(
-            objective, bounds, x0=problem.start, max_evals=BUDGET, target=problem.target, seed=seed, grad=grad
+            objective,
+            bounds,
+            x0=problem.start,
+            max_evals=BUDGET,
+            target=problem.target,
+            seed=seed,
+            grad=grad,
+            fuse=True,
         )
         return result.fun, result.nfev
 

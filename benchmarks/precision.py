@@ -16,7 +16,7 @@ from benchmarks.jax_objectives import FUNCTIONS
 
 def solve(function, target, size, seed, dtype):
     args = np.random.default_rng(seed).uniform(-4, 4, size), special_ortho_group.rvs(size, random_state=seed)
-    settings = {"args": args, "target": target, "max_evals": 10**6, "seed": seed}
+    settings = {"args": args, "target": target, "max_evals": 10**6, "seed": seed, "fuse": True}
     settings |= {} if dtype == "default" else {"dtype": dtype}
     return mj.minimize(lambda x, shift, turn: function(turn @ (x - shift)), [(-5, 5)] * size, **settings)
 

@@ -54,6 +54,7 @@ def expected_evaluations(algorithm, problem, options, give_up_after=math.inf):
             max_evals=options.max_evals,
             seed=seed,
             progress=False,
+            fuse=True,
             dtype="float32" if options.float32 else None,
         )
         spent, failures = spent + result.nfev, failures + (not result.success)

@@ -1,13 +1,23 @@
 """Every test runs with warnings as errors and without silent rank promotion."""
 
 import os
+import tempfile
 
 import jax
 import pytest
 
 # Compiling takes most of the suite's time. Set XLA_FLAGS, even to nothing, to test fully optimised code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# A cache of this run's own, which its workers share.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    CACHE = tempfile.TemporaryDirectory(prefix="memejax-cache-", ignore_cleanup_errors=True)
+    os.environ["MEMEJAX_CACHE"] = CACHE.name
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+def pytest_unconfigure():
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        CACHE.cleanup()
 
 
 @pytest.fixture

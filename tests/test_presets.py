@@ -31,6 +31,6 @@ def test_each_situation_gets_its_recipe_which_prints_as_the_call_that_builds_it(
     own = CASES[name]()
     algorithm = mj.presets.default(own)
     assert repr(algorithm) == repr(getattr(mj.presets, name)(own))
-    rebuilt = eval(repr(algorithm), vars(mj) | vars(mj.memes) | vars(mj.selectors))
+    rebuilt = eval(repr(algorithm), vars(mj) | vars(mj.memes) | vars(mj.selectors) | vars(mj.surrogates))
     assert mj.storage.codec.encode(rebuilt) == mj.storage.codec.encode(algorithm)
     assert max(map(len, repr(algorithm).splitlines())) <= 120

@@ -16,6 +16,8 @@ _SIZES = ", ".join(map(str, LENNARD_JONES_BEST))
 _BOUND = 2.5
 # The best known energies are given to six decimals.
 _ENERGY_TOLERANCE = 1e-6
+# Such a cluster is found sooner than the whole search could be compiled.
+_FEW_ATOMS = 26
 
 
 def demo(
@@ -37,7 +39,8 @@ def demo(
     echo(f"Arranging {atoms} atoms ({3 * atoms} variables). The best known energy is {known:.6f}.")
     with jax.enable_x64(True):
         bounds = [(-_BOUND, _BOUND)] * (3 * atoms)
-        result = minimize(lennard_jones, bounds, target=known + _ENERGY_TOLERANCE, max_time=max_time, seed=seed)
+        target = known + _ENERGY_TOLERANCE
+        result = minimize(lennard_jones, bounds, target=target, max_time=max_time, seed=seed, fuse=atoms > _FEW_ATOMS)
     verdict = "the best known" if result.success else "short of the best known"
     echo(f"Found {result.fun:.6f}, {verdict}, in {result.nfev:,} evaluations and {result.seconds:.2f} s.")
 

@@ -6,22 +6,21 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-import jax
 import numpy as np
-import platformdirs
 import typer
-from jax.experimental.compilation_cache import compilation_cache
 
 from memejax.cli.output import echo
+from memejax.core.waiting import showing_waits
 from memejax.symbolic.fitting.fitter import Fit
 from memejax.symbolic.formulas.model import Model
 from memejax.symbolic.formulas.model import predict as values_of
 from memejax.symbolic.formulas.vocabulary import DEFAULT_FUNCTIONS
-from memejax.symbolic.formulas.writing import to_latex, to_text
+from memejax.symbolic.formulas.writing import sketch, to_latex, to_text
 from memejax.symbolic.search.discovery import DEFAULT_SIZE, MAX_SIZE, discover
 from memejax.symbolic.search.rounds import Search
 from memejax.symbolic.tables.table import Selection, Table
@@ -32,8 +31,7 @@ _MIN_ROWS_TO_HOLD_OUT = 8
 _SECONDS_BETWEEN_UPDATES = 0.3
 _DIGITS_SHOWN = 4
 _MAX_POINTS_DRAWN = 5000
-# Code that compiles faster than this is not worth a file in the cache.
-_MIN_COMPILE_SECONDS = 0.2
+_QUIET_WAIT_SECONDS = 1.0
 # The shell's status for a program that was ended by Ctrl-C.
 _INTERRUPTED_STATUS = 130
 
@@ -97,42 +95,14 @@ def _require_writable(table: Path, outputs: dict[str, Path | None]) -> None:
         raise typer.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
 
 
-def _configure_cache(settings: Mapping[str, object]) -> None:
-    for name, value in settings.items():
-        jax.config.update(name, value)
-    # JAX reads these settings only once.
-    compilation_cache.reset_cache()
-
-
-def _cache_folder() -> Path | None:
-    """The user's cache folder; or None if JAX already has one, or it cannot be made."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return None
-    folder = platformdirs.user_cache_path("memejax")
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError:
-        return None
-    return folder
-
-
 @contextlib.contextmanager
-def _keeping_compiled_code() -> Iterator[None]:
-    """JAX's settings are global, so they are put back afterwards."""
-    folder = _cache_folder()
-    if folder is None:
-        yield
-        return
-    settings = {
-        "jax_compilation_cache_dir": str(folder),
-        "jax_persistent_cache_min_compile_time_secs": _MIN_COMPILE_SECONDS,
-    }
-    previous = {name: jax.config.values[name] for name in settings}
-    _configure_cache(settings)
+def _saying_compiling() -> Iterator[None]:
+    timer = threading.Timer(_QUIET_WAIT_SECONDS, _say, ["Compiling the search; later runs start sooner."])
+    timer.start()
     try:
         yield
     finally:
-        _configure_cache(previous)
+        timer.cancel()
 
 
 def _r2(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float | None:
@@ -163,7 +133,7 @@ class _Progress:
         if choice is not self._shown and choice.size > 1 and seconds - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
             self._shown = choice
             self._shown_at = seconds
-            text = to_text(choice.formula, self._names, digits=_DIGITS_SHOWN)
+            text = sketch(choice.formula, self._names, _DIGITS_SHOWN)
             _say(f"{seconds:5.1f} s  R² {1 - choice.loss / search.main.baseline:.6f}  {self._target} = {text}")
 
 
@@ -201,7 +171,7 @@ def fit(
         max_time = _DEFAULT_SECONDS
     interrupted = False
     try:
-        with _keeping_compiled_code(), _reporting():
+        with showing_waits(_saying_compiling), _reporting():
             model = discover(
                 data.X[train],
                 data.y[train],

@@ -14,7 +14,6 @@ from memejax.core.algorithm import Algorithm, init_state
 from memejax.core.checks import require_instance, require_range, require_size
 from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Update, focus
-from memejax.core.population import Population
 from memejax.core.pytree import Struct, concatenate, learned, repeat, rows, select, take, with_entry
 from memejax.core.summary import Details, Summary
 from memejax.core.task import Task
@@ -197,7 +196,7 @@ class Portfolio(Algorithm[PortfolioState]):
         """The details say which `member` ran and what it spent, and have its own figures. The others' are zero."""
         summaries = self._summaries(task, state)
 
-        def stacked(singles: list[Population]) -> Population:
+        def stacked[Tree](singles: list[Tree]) -> Tree:
             return concatenate(*(repeat(single, 1) for single in singles))
 
         def details() -> Details:
@@ -215,4 +214,5 @@ class Portfolio(Algorithm[PortfolioState]):
             recommendation=lambda: stacked([each.recommendation for each in summaries]).best(),
             optimum=lambda: take(stacked([each.optimum for each in summaries]), state.turn),
             details=details,
+            endings=lambda: take(stacked([each.endings for each in summaries]), state.turn).within(state.turn),
         )

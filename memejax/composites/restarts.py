@@ -83,6 +83,7 @@ class Restarts(Wrapper[RestartsState]):
             converged=False,
             recommendation=recommendation,
             details=lambda: inner.details | {"restarts": state.restarts},
+            endings=lambda: inner.endings.within(state.restarts),
         )
 
     def stages(self, task: Task, rng: np.random.Generator) -> Generator[Algorithm, int, None]:

@@ -16,7 +16,6 @@ from jax.typing import ArrayLike
 from memejax.core import random
 from memejax.core.algorithm import Algorithm
 from memejax.core.driver import (
-    MAX_LOOP_DEPTH,
     AnswerTick,
     State,
     close_tick,
@@ -29,7 +28,7 @@ from memejax.core.driver import (
 from memejax.core.missing import unmasked
 from memejax.core.objective import standardise
 from memejax.core.outcome import Outcome, real_numbers
-from memejax.core.plan import Loop, Needs, Plan, Tick, Update
+from memejax.core.plan import Loop, Needs, Tick, Update, instructions_of
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, concatenate, repeat, rows, static, take
 from memejax.spaces.layout import Layout
@@ -69,10 +68,6 @@ def _jump(state: State, instruction: ArrayLike) -> State:
     return state.replace(cursor=state.cursor.replace(instruction=jnp.asarray(instruction, jnp.int32)))
 
 
-def _length(plan: Plan) -> int:
-    return sum(1 + _length(step.body) if isinstance(step, Loop) else 1 for step in plan)
-
-
 def _flatten(algorithm: Algorithm, problem: Problem) -> _Program:
     program = _Program({}, {})
 
@@ -88,22 +83,13 @@ def _flatten(algorithm: Algorithm, problem: Problem) -> _Program:
 
         return move
 
-    def visit(plan: Plan, number: int, end: int, depth: int) -> None:
-        for index, step in enumerate(plan):
-            following = number + _length((step,))
-            after = following if index + 1 < len(plan) else end
-            if isinstance(step, Tick):
-                program.ticks[number] = (step, after)
-            elif isinstance(step, Update):
-                program.moves[number] = update(step, after)
-            elif depth == MAX_LOOP_DEPTH:
-                raise ValueError(f"a plan's loops can be nested at most {MAX_LOOP_DEPTH} deep")
-            else:
-                program.moves[number] = test(step, depth, number + 1 if step.body else number, after)
-                visit(step.body, number + 1, number, depth + 1)
-            number = following
-
-    visit(generation_plan(algorithm, problem), 0, 0, 0)
+    for number, (step, after, body, depth) in enumerate(instructions_of(generation_plan(algorithm, problem))):
+        if isinstance(step, Tick):
+            program.ticks[number] = (step, after)
+        elif isinstance(step, Update):
+            program.moves[number] = update(step, after)
+        else:
+            program.moves[number] = test(step, depth, body, after)
     return program
 
 
@@ -143,29 +129,21 @@ def ask(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, St
         >>> query.x.shape, int(query.live.sum())
         ((20, 3), 20)
     """
-    return ask_through(_ask_for_changes, algorithm, problem, revived(algorithm, problem, state))
-
-
-def ask_through(
-    jitted: Callable[..., Any], algorithm: Algorithm, problem: Problem, state: State
-) -> tuple[Query, State]:
-    """`ask`, by a jitted `ask_for_changes`."""
-    query, changes = jitted(algorithm, problem, state)
+    state = revived(algorithm, problem, state)
+    query, changes = _ask_for_changes(algorithm, problem, state)
     leaves, structure = jax.tree.flatten(state)
     return query, jax.tree.unflatten(structure, [changes.get(index, leaf) for index, leaf in enumerate(leaves)])
 
 
-def ask_for_changes(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, dict[int, Array]]:
+@jax.jit
+def _ask_for_changes(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, dict[int, Array]]:
     """Asking leaves most of a state alone, and a call from Python pays for each array that it returns."""
-    query, after = next_query(algorithm, problem, state)
+    query, after = _next_query(algorithm, problem, state)
     pairs = enumerate(zip(jax.tree.leaves(state), jax.tree.leaves(after), strict=True))
     return query, {index: new for index, (old, new) in pairs if new is not old}
 
 
-_ask_for_changes = jax.jit(ask_for_changes)
-
-
-def next_query(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
+def _next_query(algorithm: Algorithm, problem: Problem, state: State) -> tuple[Query, State]:
     """`ask`, for use inside a jitted function."""
     program = _flatten(algorithm, problem)
     moves = np.array(list(program.moves), np.int32)
@@ -229,7 +207,7 @@ def evaluate(algorithm: Algorithm, problem: Problem, query: Query) -> Evaluation
     return _switch(query.instruction, {number: by_need[tick.needs] for number, (tick, _) in ticks.items()})
 
 
-def tell_in_turn(algorithm: Algorithm, problem: Problem, state: State, query: Query, got: Evaluation) -> State:
+def _tell_in_turn(algorithm: Algorithm, problem: Problem, state: State, query: Query, got: Evaluation) -> State:
     """`tell`, for a query that is known to be current. One that names no tick is ignored."""
     program = _flatten(algorithm, problem)
     key = random.from_words(query.seed)
@@ -285,7 +263,7 @@ def _tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, re
         return tell_out_of_turn(algorithm, problem, state, query.points, query.values, query.live, got)
 
     current = (query.id == state.cursor.told) & ~state.done
-    return lax.cond(current, lambda: tell_in_turn(algorithm, problem, state, query, got), late)
+    return lax.cond(current, lambda: _tell_in_turn(algorithm, problem, state, query, got), late)
 
 
 def tell(algorithm: Algorithm, problem: Problem, state: State, query: Query, results: object) -> State:

@@ -34,6 +34,10 @@ class Count(Struct):
         high, low = divmod(int(min(np.asarray(number).item(), UNLIMITED)), _BASE)
         return cls(np.int32(high), np.int32(low))  # type: ignore[arg-type]
 
+    @staticmethod
+    def whole(high: int, low: int) -> int:
+        return high * _BASE + low
+
     def add(self, amount: Array) -> "Count":
         """The count plus an int32 of at most 2**30."""
         low = self.low + amount

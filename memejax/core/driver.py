@@ -20,12 +20,10 @@ from memejax.core.count import UNLIMITED, Count
 from memejax.core.export import Export, Learned, export_of, filled_from
 from memejax.core.ledger import Ledger
 from memejax.core.mesh import on_every_device
-from memejax.core.plan import Loop, Needs, Plan, Reply, Request, Tick, Update, focus_on, ticks_of
+from memejax.core.plan import MAX_LOOP_DEPTH, Loop, Needs, Plan, Reply, Request, Tick, Update, focus_on, ticks_of
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import Struct, learned, repeat, rows
 from memejax.spaces.space import Values
-
-MAX_LOOP_DEPTH = 12
 
 
 class Cursor(Struct):
@@ -138,6 +136,17 @@ def init(
     require_instance("problem", problem, Problem, "mj.Problem(fun, bounds)")
     require_range("max_evals", max_evals, 1)
     require_range("target", target, -math.inf)
+    state = compiled_for(algorithm, problem).jit(first_state)(
+        algorithm, problem, *as_arrays(problem, key, max_evals, target)
+    )
+    if learned is None:
+        return state
+    search = jax.tree.map(jnp.asarray, filled_from(learned, state.search, problem.units))
+    return state.replace(search=on_every_device(problem.mesh, search))
+
+
+def as_arrays(problem: Problem, key: Seed, max_evals: ArrayLike | None, target: Any) -> tuple[Any, Count, Any]:
+    """The key, the budget and the target, as `first_state` takes them."""
     if isinstance(key, np.random.Generator):
         key = key.integers(2**32, size=2, dtype=np.uint32)
     elif isinstance(key, int | np.integer):
@@ -146,12 +155,7 @@ def init(
         target = -problem.sign * math.inf
     if not is_traced(target):
         target = np.asarray(problem.rounded(float(target)), jnp.result_type(float))
-    budget = Count.of(UNLIMITED if max_evals is None else max_evals)
-    state = compiled_for(algorithm, problem).jit(_init)(algorithm, problem, key, budget, target)
-    if learned is None:
-        return state
-    search = jax.tree.map(jnp.asarray, filled_from(learned, state.search, problem.units))
-    return state.replace(search=on_every_device(problem.mesh, search))
+    return key, Count.of(UNLIMITED if max_evals is None else max_evals), target
 
 
 def export(problem: Problem, state: State) -> Export:
@@ -183,7 +187,8 @@ def revived(algorithm: Algorithm, problem: Problem, state: State) -> State:
     return state.replace(search=_firm(search))
 
 
-def _init(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, target: Array) -> State:
+def first_state(algorithm: Algorithm, problem: Problem, key: Array, budget: Count, target: Array) -> State:
+    """`init`, for use inside a jitted function."""
     if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = _typed_key(key)
     start_key, search_key, run_key = random.split(key, 3)
@@ -210,10 +215,11 @@ def _firm[Tree](tree: Tree) -> Tree:
 
 def restart(algorithm: Algorithm, problem: Problem, state: State, from_x0: bool = False) -> State:
     """A fresh search from a random point, or from any `x0`, with the same books. The algorithm may be another one."""
-    return compiled_for(algorithm, problem).jit(_restart, from_x0)(algorithm, problem, state)
+    return compiled_for(algorithm, problem).jit(restarted, from_x0)(algorithm, problem, state)
 
 
-def _restart(from_x0: bool, algorithm: Algorithm, problem: Problem, state: State) -> State:
+def restarted(from_x0: bool, algorithm: Algorithm, problem: Problem, state: State) -> State:
+    """`restart`, for use inside a jitted function."""
     state, key = state.next_key()
     if from_x0 and problem.start is not None:
         search = init_state(algorithm, problem.task, key, problem.domain.encode(problem.start))
@@ -230,13 +236,15 @@ def generation_plan(algorithm: Algorithm, problem: Problem) -> Plan:
     """The algorithm's plan over the whole `State`, between the driver's own ticks."""
     task = problem.task
     plan = focus_on("search", algorithm.plan(task))
-    if problem.start is not None:
-        start = problem.domain.encode(problem.start)
+    if (start := problem.start) is not None:
+
+        def ask_start(state: State, key: Array) -> Request:
+            return Request(repeat(problem.domain.encode(start), 1))
 
         def tell_start(state: State, request: Request, reply: Reply, key: Array) -> State:
             return state.replace(search=algorithm.observe(task, state.search, request.points, reply))
 
-        first = StartTick(lambda state, key: Request(repeat(start, 1)), tell_start)
+        first = StartTick(ask_start, tell_start)
         plan = (Loop(lambda state: state.generation == 0, (first,)), *plan)
     if problem.noisy:
 

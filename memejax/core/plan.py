@@ -16,6 +16,8 @@ from memejax.core.pytree import Struct, learned, rows, select, with_entry
 
 Needs = Literal["value", "gradient", "residuals", "jacobian"]
 
+MAX_LOOP_DEPTH = 12
+
 
 class Request(Struct):
     """A batch of points to evaluate, in coordinates.
@@ -104,12 +106,14 @@ class Loop(NamedTuple):
     """Run `body` while `condition(state)` holds, at most `most` times. With `most=1` it is a real branch.
 
     A loop that `yields` holds at first and does no harm by ending early, which it may do rather than keep others idle.
+    One that `is_rare` is not compiled ahead of its turn.
     """
 
     condition: Callable[[Any], Array]
     body: "Plan"
     most: int = 1
     yields: bool = False
+    is_rare: bool = False
 
 
 Plan = tuple[Tick | Update | Loop, ...]
@@ -124,6 +128,42 @@ def ticks_of(plan: Plan) -> list[Tick]:
         elif isinstance(step, Tick):
             ticks.append(step)
     return ticks
+
+
+class Instruction(NamedTuple):
+    """A step of a flattened plan. Instructions are numbered in the order in which they are written.
+
+    Attributes:
+        after: The instruction that follows it. For the last in a loop that is the loop's test, and for the last in
+            the plan it is 0.
+        body: For a loop, the instruction that follows while its test holds.
+        depth: How many loops are around it.
+    """
+
+    step: Tick | Update | Loop
+    after: int
+    body: int
+    depth: int
+
+
+def instructions_of(plan: Plan) -> list[Instruction]:
+    instructions: list[Instruction] = []
+
+    def length(step: Tick | Update | Loop) -> int:
+        return 1 + sum(map(length, step.body)) if isinstance(step, Loop) else 1
+
+    def visit(steps: Plan, end: int, depth: int) -> None:
+        for index, step in enumerate(steps):
+            number = len(instructions)
+            after = number + length(step) if index + 1 < len(steps) else end
+            instructions.append(Instruction(step, after, number + (length(step) > 1), depth))
+            if isinstance(step, Loop):
+                if depth == MAX_LOOP_DEPTH:
+                    raise ValueError(f"a plan's loops can be nested at most {MAX_LOOP_DEPTH} deep")
+                visit(step.body, number, depth + 1)
+
+    visit(plan, 0, 0)
+    return instructions
 
 
 def is_asynchronous(plan: Plan) -> bool:

@@ -1,5 +1,6 @@
 """A problem: an objective, where to search, and in which direction."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -114,6 +115,12 @@ class Problem(Struct):
 
     def replace(self, **changes: object) -> NoReturn:
         raise TypeError("a Problem holds a trace of its objective; build a new one, which compiles nothing")
+
+    def outline(self, with_names: bool = False) -> "Problem":
+        """All that a search needs but the objective. Code that is compiled for it serves every problem like it."""
+        outline = copy.copy(self)
+        outline._set(objective=None, inputs=(), layout=self.layout if with_names else self.layout.anonymous())
+        return outline
 
     @property
     def sign(self) -> float:

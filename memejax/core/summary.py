@@ -5,16 +5,43 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from memejax.core.population import Population
-from memejax.core.pytree import rows, take
+from memejax.core.pytree import Struct, rows, take
 from memejax.core.task import Task
 
 type Lazy[Part] = Part | Callable[[], Part]
 # Figures by name, which may be grouped.
 type Details = dict[str, Array | Details]
 
-PARTS = ("population", "converged", "recommendation", "optimum", "radius", "details")
+# It is odd, so numbers stay apart when they wrap around.
+_ATTEMPT_STRIDE = 1009
+
+PARTS = ("population", "converged", "recommendation", "optimum", "radius", "details", "endings")
+
+
+class Endings(Struct):
+    """The searches that ended in the last generation, from which `minimize` judges whether a problem is solved.
+
+    Attributes:
+        count: How many there were, each from a start of its own.
+        worst: The worst point at which one ended. It is an empty row if one failed, or if there were none.
+        attempt: The same number for all optima that were found by building on each other, as between two restarts.
+    """
+
+    count: Array
+    worst: Population
+    attempt: Array
+
+    @classmethod
+    def at(cls, optimum: Population, attempt: ArrayLike = 0) -> "Endings":
+        """Of one search, or of none if the row is empty."""
+        return cls((~optimum.score.failed).astype(jnp.int32), optimum, jnp.asarray(attempt, jnp.int32))
+
+    def within(self, outer: ArrayLike) -> "Endings":
+        """The same inside a parent's attempt or member of this number."""
+        return self.replace(attempt=self.attempt * _ATTEMPT_STRIDE + jnp.asarray(outer, jnp.int32))
 
 
 class Summary:
@@ -31,6 +58,7 @@ class Summary:
             By default it is the best of a population that has converged.
         radius: A sensible first step for a local search, in coordinates. By default it is the population's spread.
         details: Figures about the last generation, for `info.details`.
+        endings: See `Endings`. By default the `optimum` is the only one.
 
     Example:
         >>> import memejax as mj
@@ -50,6 +78,7 @@ class Summary:
         optimum: Lazy[Population] | None = None,
         radius: Lazy[Array] | None = None,
         details: Lazy[Details] | None = None,
+        endings: Lazy[Endings] | None = None,
     ) -> None:
         self._task = task
         self._population = population
@@ -58,6 +87,7 @@ class Summary:
         self._optimum = optimum
         self._radius = radius
         self._details = details
+        self._endings = endings
 
     @property
     def population(self) -> Population:
@@ -86,6 +116,10 @@ class Summary:
     @property
     def details(self) -> Details:
         return {} if self._details is None else _read(self._details)
+
+    @property
+    def endings(self) -> Endings:
+        return Endings.at(self.optimum) if self._endings is None else _read(self._endings)
 
     def replace(self, **changes: object) -> "Summary":
         """A copy with some parts changed. The others stay as they are, even those that followed from a changed one."""

@@ -12,7 +12,7 @@ from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Update
 from memejax.core.population import Population
 from memejax.core.pytree import learned, repeat, select, static, take
-from memejax.core.summary import Details, Summary
+from memejax.core.summary import Details, Endings, Summary
 from memejax.core.task import Task
 from memejax.evolvers.cma_rates import Rates
 from memejax.evolvers.cmaes import CMAES, CMAESState
@@ -192,7 +192,16 @@ class GrowingCMAES(CMAES[GrowingState]):
         def details() -> Details:
             return {"restarts": state.restarts, "population_size": self.rates(task, state).size.astype(jnp.int32)}
 
-        return super().summary(task, state).replace(converged=False, optimum=state.finished, details=details)
+        return (
+            super()
+            .summary(task, state)
+            .replace(
+                converged=False,
+                optimum=state.finished,
+                details=details,
+                endings=lambda: Endings.at(state.finished, state.restarts),
+            )
+        )
 
 
 def _keep_best(state: GrowingState, candidates: Population) -> GrowingState:

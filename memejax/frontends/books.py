@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from memejax.core.compiled import compiled_for
+from memejax.core.compiled import UNOPTIMISED, executables_for
 from memejax.core.count import UNLIMITED, Count
 from memejax.core.ledger import Ledger, reaches
 from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
+from memejax.core.packing import Packed, Packing
 from memejax.core.problem import Evaluation, Problem
 from memejax.core.pytree import select
-from memejax.frontends.packing import Packing, pack
 from memejax.frontends.spares import key_of
 from memejax.frontends.trials import has_failed, violation
 from memejax.storage.journal import Trial
@@ -29,11 +29,12 @@ _HEARD, _VALUE, _VIOLATION, _NUMBER, _ANSWER, _PROVISIONAL, _VALUES = range(7)
 
 def _open(problem: Problem) -> Ledger:
     start = problem.domain.decode(problem.domain.home_lower) if problem.start is None else problem.start
-    return Ledger.open(problem, start, Count.of(UNLIMITED), jnp.asarray(-problem.sign * jnp.inf))
+    ledger = Ledger.open(problem, start, Count.of(UNLIMITED), jnp.asarray(-problem.sign * jnp.inf))
+    return ledger.replace(archive=ledger.archive.replace(layout=None))
 
 
-def _enter(packing: Packing, problem: Problem, packed: Array, table: Array, trusted: Array) -> Array:
-    """The ledger after some results, then the evaluations that are left, then the best value after each result."""
+def _enter(packing: Packing, problem: Problem, packed: Packed, table: Array, trusted: Array) -> tuple[Packed, Array]:
+    """The ledger after some results; and the evaluations that are left, then the best value after each result."""
 
     def enter(place: Array, carry: tuple[Ledger, Array]) -> tuple[Ledger, Array]:
         ledger, best_values = carry
@@ -46,11 +47,11 @@ def _enter(packing: Packing, problem: Problem, packed: Array, table: Array, trus
             after = select(row[0, _ANSWER] > 0, record(answer=True)[0], after)
         return after, lax.dynamic_update_index_in_dim(best_values, after.archive.value, place, 0)
 
-    ledger = packing.unpack(packed)
+    ledger = packing.read(packed)
     ledger = ledger.with_limits(problem, ledger.budget, ledger.target, trusted)
     count = (table[:, _HEARD] > 0).sum()
     ledger, best_values = lax.fori_loop(0, count, enter, (ledger, jnp.zeros(len(table))))
-    return pack((ledger, ledger.left, best_values, ledger.archive.value))
+    return packing.write(ledger), jnp.hstack([ledger.left, best_values, ledger.archive.value])
 
 
 class Samples(NamedTuple):
@@ -74,7 +75,7 @@ class Books:
 
     def __init__(self, problem: Problem, failures: int) -> None:
         """`failures` is how many results there have been, none of which was finite."""
-        self._problem = problem
+        self._problem = problem.outline()
         self._sign = problem.sign
         self._room = min(max(_MOST_NUMBERS // problem.domain.size, 1), _MOST_AT_ONCE)
         self._waiting: list[tuple[float, ...]] = []
@@ -86,17 +87,17 @@ class Books:
         self.samples = Samples()
         self.is_measured = not problem.noisy
         with float64():
-            ledger = _blank_ledger(problem).replace(evaluations=Count.of(failures))
-            self._packing = Packing.of(ledger)
-        self._enter = compiled_for(problem).jit(_enter, self._packing)
-        # Nothing is compiled until the ledger is first needed.
-        self._packed = pack(ledger, np)
+            self._compiled = executables_for(self._problem)
+            ledger = jax.device_get(self._compiled.executable(_open)(self._problem))
+            ledger = ledger.replace(evaluations=Count.of(failures))
+            self._packing = Packing(ledger, max_size=math.inf)
+        self._packed = self._packing.pack(ledger)
         self._target = float(ledger.target)
         self._left = UNLIMITED
         self._best_value = float(ledger.archive.value)
 
     def _load(self, ledger: Ledger) -> None:
-        self._packed = pack(ledger, np)
+        self._packed = self._packing.pack(ledger)
         self._target = float(ledger.target)
         self._flush()
 
@@ -146,12 +147,11 @@ class Books:
             table[: len(self._waiting), :_VALUES] = self._waiting
             table[: len(self._waiting), _VALUES:] = self._waiting_values
         with float64():
-            answer = np.asarray(self._enter(self._problem, self._packed, table, np.bool(self.is_measured)))
-        size = len(self._packed)
-        best_values = answer[size + 1 :].tolist()
+            enter = self._compiled.executable(_enter, self._packing, **UNOPTIMISED)
+            self._packed, figures = enter(self._problem, self._packed, table, np.bool(self.is_measured))
+        left, *best_values = np.asarray(figures).tolist()
         self._marked_values += [best_values[row] for row in self._marks]
-        self._packed = answer[:size]
-        self._left = int(answer[size])
+        self._left = int(left)
         self._marks = []
         self._waiting = []
         self._waiting_values = []
@@ -167,7 +167,7 @@ class Books:
 
     @property
     def ledger(self) -> Ledger:
-        """In NumPy, with every result entered."""
+        """In NumPy, with every result entered, and without a layout."""
         if self._waiting:
             self._flush()
         return self._packing.unpack(self._packed)
@@ -192,7 +192,3 @@ class Books:
         values = self._marked_values
         self._marked_values = []
         return values
-
-
-def _blank_ledger(problem: Problem) -> Ledger:
-    return jax.device_get(compiled_for(problem).jit(_open)(problem))

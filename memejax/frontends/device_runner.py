@@ -12,15 +12,18 @@ from jax import Array, lax
 
 from memejax.core import driver
 from memejax.core.algorithm import Algorithm
-from memejax.core.compiled import compiled_for
+from memejax.core.compiled import LOOPS_AS_THEY_ARE, compiled_for
 from memejax.core.count import Count
 from memejax.core.driver import State
 from memejax.core.mesh import agreed, on_every_device
+from memejax.core.packing import Parcel
 from memejax.core.problem import Problem
+from memejax.core.waiting import search_clock, waiting_for_compiler
 from memejax.frontends.coarseness import Coarseness, coarseness_on_device
 from memejax.frontends.pace import Pace
 from memejax.frontends.probing import Prober
-from memejax.frontends.runner import Milestone, Runner, Stretch
+from memejax.frontends.runner import Runner, Stretch
+from memejax.frontends.stepper import SECONDS_BEFORE_PREPARING, SearchPosition, Stepper
 from memejax.frontends.verification import verify_at_best_point, verify_at_random_points
 from memejax.storage.checkpoint import RunFolder
 from memejax.storage.migrations import Stored
@@ -32,7 +35,6 @@ _MOST_NUMBERS = 2**18
 # XLA compiles a small loop a second time, as one kernel. For the default algorithm on a few variables that costs
 # seconds and saves a microsecond an evaluation. L-BFGS and an objective's own loops gain much more.
 _FEW_VARIABLES = 32
-_HURRIED = {"xla_disable_hlo_passes": "small-while-loop-hoisting"}
 
 
 # The state, the work that is left, the history, its length, and whether the search has converged.
@@ -44,8 +46,7 @@ def _advance(
 ) -> tuple[State, Array | None, Stretch, Array]:
     """The state, what is left of `work`, a row for each generation, and how many rows there are."""
 
-    def row_of(state: State) -> Stretch:
-        return Stretch(state.best.value, state.evaluations, Milestone.of(algorithm, problem, state.search))  # type: ignore[arg-type]
+    row_of = functools.partial(Stretch.row_of, algorithm, problem)
 
     def go_on(carry: _Carry) -> Array:
         state, work, _, count, converged = carry
@@ -66,15 +67,26 @@ def _advance(
 
 
 class DeviceRunner(Runner):
-    """It must be used in the precision of its problem."""
+    """It must be used in the precision of its problem.
 
-    def __init__(self, problem: Problem, is_default: bool, has_deadline: bool, folder: RunFolder | None) -> None:
+    Args:
+        fuse_at: The count from which the search is compiled as one with the objective. Until then the host calls
+            them in turn, which is slower but starts at once. The two round differently, so no clock may decide.
+    """
+
+    def __init__(
+        self, problem: Problem, is_default: bool, has_deadline: bool, fuse_at: int, folder: RunFolder | None
+    ) -> None:
         self.problem = problem
+        self._is_default = is_default
+        self._fuse_at = fuse_at
+        self._stepper: Stepper | None = None
+        self._stops_at_target = False
         self.seconds = 0.0
         self._folder = folder
         self._pace = Pace() if has_deadline else None
         is_small = problem.domain.size <= _FEW_VARIABLES and problem.objective and not problem.objective.has_loops
-        self._options = _HURRIED if is_default and is_small and problem.domain.supports_arithmetic else {}
+        self._options = LOOPS_AS_THEY_ARE if is_default and is_small and problem.domain.supports_arithmetic else {}
         if folder is not None:
             verify_at_random_points(self._prober, folder)
 
@@ -83,14 +95,33 @@ class DeviceRunner(Runner):
         return Prober(self.problem)
 
     def begin(self, algorithm: Algorithm, key: np.ndarray, max_evals: int, target: float | None) -> None:
-        self._compile(algorithm, driver.init(algorithm, self.problem, key, max_evals, target))
+        self._algorithm = algorithm
+        if self._fuse_at:
+            self._stepper = Stepper(algorithm, self.problem)
+            self._stand_at(self._stepper, self._stepper.start(key, max_evals, target))
+            # The rest of the generation would only tidy up, and an easy problem would wait longest for that code.
+            self._stops_at_target = self._is_default and target is not None and self._folder is None
+        else:
+            with waiting_for_compiler():
+                self._fuse(driver.init(algorithm, self.problem, key, max_evals, target))
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
-        self._compile(algorithm, driver.restart(algorithm, self.problem, self._state, from_x0))
-
-    def _compile(self, algorithm: Algorithm, state: State) -> None:
-        """Run no generations, off the clock; again if the objective has spread the state over several devices."""
         self._algorithm = algorithm
+        if self._stepper is not None:
+            self._stepper = Stepper(algorithm, self.problem)
+            self._stand_at(self._stepper, self._stepper.restart(self._state, from_x0))
+        else:
+            with waiting_for_compiler():
+                self._fuse(driver.restart(algorithm, self.problem, self._state, from_x0))
+
+    def _stand_at(self, stepper: Stepper, start: SearchPosition) -> None:
+        self._state = stepper.state(start)
+        self._first_row = start.row
+
+    def _fuse(self, state: State) -> None:
+        """Run no generations, off the clock; again if the objective has spread the state over several devices."""
+        algorithm = self._algorithm
+        self._stepper = None
         self._advance = compiled_for(algorithm, self.problem).jit(_advance, **self._options)
         idle = (np.int32(0), Count.of(0), None if self._pace is None else self._pace.allowance(0))
         self._state = self._advance(algorithm, self.problem, state, *idle)[0]
@@ -101,6 +132,38 @@ class DeviceRunner(Runner):
     def advance(self, generations: int, pause_at: int, deadline: float) -> Stretch:
         if self._folder is not None:
             self._folder.claim()
+        if self._stepper is not None:
+            if int(self._state.evaluations) < self._fuse_at:
+                return self._advance_in_pieces(self._stepper, generations, min(pause_at, self._fuse_at), deadline)
+            with waiting_for_compiler():
+                self._fuse(jax.device_put(self._state))
+        return self._advance_fused(generations, pause_at, deadline)
+
+    def _advance_in_pieces(self, stepper: Stepper, generations: int, pause_at: int, deadline: float) -> Stretch:
+        if self.seconds > SECONDS_BEFORE_PREPARING:
+            stepper.prepare_all()
+        origin = search_clock() - self.seconds
+        position = stepper.load(self._state, self._first_row)
+        rows: list[Parcel] = []
+        while len(rows) < generations:
+            position = stepper.generation(
+                position._replace(row=self._first_row), origin + deadline, self._stops_at_target
+            )
+            rows.append(position.row)
+            is_late = search_clock() - origin >= deadline
+            if is_late or position.is_done or position.has_converged or position.evaluations >= pause_at:
+                break
+        state = stepper.state(position)
+        stretch = Stretch.of_rows(rows)
+        # An unfinished generation has the details of a search that has not begun.
+        stretch.best[-1] = state.best.value
+        stretch.evaluations[-1] = position.evaluations
+        # Last, so that Ctrl-C leaves the state that the history ends at.
+        self._state = state
+        self.seconds = search_clock() - origin
+        return stretch
+
+    def _advance_fused(self, generations: int, pause_at: int, deadline: float) -> Stretch:
         limits = (np.int32(min(generations, _MOST_GENERATIONS)), Count.of(pause_at))
         seconds = self.seconds
         while True:
@@ -154,7 +217,10 @@ class DeviceRunner(Runner):
         self._verify(state, exported.get("at_best"))
         ledger = state.ledger.with_limits(self.problem, fresh.ledger.budget, fresh.ledger.target)
         self.seconds = exported["seconds"]
-        self._compile(self._algorithm, state.replace(ledger=ledger))
+        self._state = state.replace(ledger=ledger)
+        if self._stepper is None:
+            with waiting_for_compiler():
+                self._fuse(self._state)
 
     def _verify(self, state: State, at_best: np.ndarray | None) -> None:
         value = float(state.best.value)

@@ -13,19 +13,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from memejax.core import driver
 from memejax.core.algorithm import Algorithm
 from memejax.core.arguments import Bounds
 from memejax.core.driver import State
 from memejax.core.mesh import float64
 from memejax.core.outcome import Outcome
-from memejax.core.plan import is_asynchronous
+from memejax.core.packing import Parcel
 from memejax.core.problem import Problem
 from memejax.frontends.books import Books, Samples
-from memejax.frontends.host_search import Asked, HostSearch, PackedSearch, Watched
+from memejax.frontends.host_search import Asked, HostSearch
 from memejax.frontends.known_points import KnownPoints
+from memejax.frontends.pieces import with_layout
 from memejax.frontends.runner import Stretch
 from memejax.frontends.spares import key_of, keys_of, random_start, spare_point
+from memejax.frontends.stepper import SearchPosition, Stepper
 from memejax.frontends.trials import Trials, without_aux
 from memejax.spaces.values import can_repeat, spans
 from memejax.storage.journal import Trial
@@ -82,7 +83,7 @@ class Exchange:
         self._late: list[Trial] = []
         # All that a new search must be told, for as long as the outcomes' shape is unknown.
         self._early: list[Trial] = []
-        self._rows: list[tuple[int, np.ndarray]] = []
+        self._rows: list[tuple[int, Parcel]] = []
         self._shape(Outcome(0.0), None)
         self.domain = jax.device_get(self.problem.domain)
         remembers = not self.problem.noisy and (can_repeat(self.domain) or not serial)
@@ -117,39 +118,38 @@ class Exchange:
         """Start a search that knows of all trials so far."""
         self._key = key
         self.is_reshaped = False
-        watched = Watched(algorithm, self.problem)
         with float64():
-            self._load(watched, driver.init(watched, self.problem, key))
+            stepper = Stepper(algorithm, self.problem)
+            self._load(stepper, stepper.start(key))
         if self._start is not None:
             self._open(self.search.turn([self._start], []))
         elif not self.serial:
             self._late = list(self._early)
         # The rows so far may be of another algorithm, or of outcomes without constraints.
-        self._rows = [(count, self._asked.milestone) for count, _ in self._rows]
+        self._rows = [(count, self.search.position.row) for count, _ in self._rows]
 
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
-        watched = Watched(algorithm, self.problem)
         with float64():
-            self._load(watched, driver.restart(watched, self.problem, self.search.current()[0], from_x0))
+            stepper = Stepper(algorithm, self.problem)
+            self._load(stepper, stepper.restart(self.search.state, from_x0))
 
     @property
     def search(self) -> HostSearch:
         assert self._search is not None
         return self._search
 
-    def _load(self, watched: Watched, state: State) -> None:
-        self._is_asynchronous = is_asynchronous(watched.plan(self.problem.task))
-        self._search = (PackedSearch if self.serial else HostSearch)(watched, state)
+    def _load(self, stepper: Stepper, position: SearchPosition) -> None:
+        self._search = HostSearch(stepper, position)
         self._late = []
-        self._open(self.search.turn([], []) if self.serial else self.search.asked()._replace(lanes=[]))
+        self._open(self.search.turn([], []) if self.serial else self.search.nothing)
 
     @property
     def generation(self) -> int:
-        return self._asked.generation
+        return self.search.position.generation
 
     @property
     def has_converged(self) -> bool:
-        return self._asked.converged
+        return self.search.position.has_converged
 
     @property
     def repeats(self) -> int:
@@ -178,7 +178,7 @@ class Exchange:
         lanes = list(self._unmatched)
         self._unmatched.clear()
         self._queue.extend(self._points(self._asked._replace(lanes=lanes)))
-        if self._is_asynchronous:
+        if self.search.is_asynchronous:
             return
         for lane, point in zip(lanes, self._queue, strict=True):
             recalled = None if known is None else known.recall(point.key)
@@ -196,7 +196,7 @@ class Exchange:
 
     def _is_due(self) -> bool:
         """Whether the open query has all its results, or the rest may never come."""
-        if self._is_asynchronous:
+        if self.search.is_asynchronous:
             return not self._queue
         if not self._wanted or not (self._queue or self.pending):
             return True
@@ -240,9 +240,7 @@ class Exchange:
         # Seeded by the count, so that a resumed run draws the same.
         rng = np.random.default_rng([*self._key, self.asked])
         best = np.asarray(self.books.ledger.archive.values)
-        values = spare_point(
-            self.search.compiled, self.problem.domain, best, lambda own: self._is_new(key_of(own)), rng
-        )
+        values = spare_point(self.problem.domain, best, lambda own: self._is_new(key_of(own)), rng)
         if values is None:
             self.is_exhausted = self.serial
             return None
@@ -375,7 +373,7 @@ class Exchange:
 
     def _note(self) -> None:
         self.books.mark()
-        self._rows.append((self.trials.count, self._asked.milestone))
+        self._rows.append((self.trials.count, self.search.position.row))
 
     @property
     def rows_waiting(self) -> int:
@@ -385,29 +383,30 @@ class Exchange:
         """The rows of history since the last call. With `up_to_date`, the last one has all results so far."""
         if up_to_date and not (self._rows and self._rows[-1][0] == self.trials.count):
             self._note()
-        counts, milestones = zip(*self._rows, strict=True)
+        counts, rows = zip(*self._rows, strict=True)
         self._rows = []
         best = np.array(self.books.marked_values())
-        return Stretch(best, np.array(counts), self.search.milestones.unpack(np.stack(milestones)))
+        return Stretch(best, np.array(counts), Stretch.of_rows(rows).milestones)
 
-    def _unwatched(self, state: State) -> State:
-        return state.replace(search=state.search.inner, ledger=self.books.ledger)
+    def _with_books(self, state: State) -> State:
+        return with_layout(state.replace(ledger=self.books.ledger), self.problem.layout)
 
     def snapshot(self) -> tuple[State, object]:
         """The state in NumPy, with the books and all results that the open query has, and the best point's aux."""
         has_results = self.serial and self._opened[0] < self.trials.count
-        state = self._unwatched(
-            jax.device_get(self.search.told(self._results) if has_results else self.search.current()[0])
-        )
+        state = self._with_books(self.search.told(self._results) if has_results else self.search.state)
         ledger = state.ledger.replace(archive=state.best.replace(aux=None))
         return state.replace(ledger=ledger), self.books.aux
 
+    def _cached(self) -> tuple[State, Parcel]:
+        return self.search.state, jax.device_get(self.search.position.row)
+
     def export(self) -> Stored:
         """A serial search as it was when its query was opened. The journal has the results since then."""
-        state, query = self.search.current()
+        state = self.search.state
         opened_at, repeats = self._opened
-        return stored_export(self.problem, self._unwatched(state)) | {
-            "cache": named_leaves((state, query)),
+        return stored_export(self.problem, self._with_books(state)) | {
+            "cache": named_leaves(self._cached()),
             "calls": self.trials.count,
             "opened_at": opened_at,
             "began_at": self._began_at,
@@ -422,8 +421,8 @@ class Exchange:
 
     def restore(self, exported: Stored) -> None:
         """Take the place of the exchange that exported this, reading its trials from the journal."""
-        current = self.search.current()
-        lasting = from_stored_export(self.problem, self._unwatched(current[0]), exported)
+        current = self._cached()
+        lasting = from_stored_export(self.problem, self._with_books(current[0]), exported)
         is_exact = mismatch(current, exported["cache"]) is None
         best_number = int(lasting.best.aux)
         aux = self.books.aux if best_number == self._began_at else None
@@ -438,7 +437,7 @@ class Exchange:
                 self.known.add(trial, key_of(trial.values))
             self.trials.add(trial, is_new=False)
         self.asked = self.trials.count
-        self.books.restore(lasting.ledger, aux, exported.get("is_measured", True))
+        self.books.restore(with_layout(lasting, None).ledger, aux, exported.get("is_measured", True))
         self.books.samples = Samples(*exported.get("samples", ()) if is_exact else ())
         if self.known is not None:
             self.known.repeats, self.known.surplus = exported.get("repeats", (0, 0))
@@ -446,16 +445,14 @@ class Exchange:
             self.search.load(*filled(current, exported["cache"]))
             self._reopen(exported["opened_at"], since_opening)
         else:
-            watched = current[0].search.replace(inner=lasting.search)
-            state = current[0].replace(search=watched, generation=lasting.generation, seed=lasting.seed)
-            no_tick = current[1].replace(instruction=np.int32(-1))
-            self.search.load(state.replace(cursor=jax.tree.map(np.zeros_like, state.cursor)), no_tick)
+            state = current[0].replace(search=lasting.search, generation=lasting.generation, seed=lasting.seed)
+            self.search.load(state.replace(cursor=jax.tree.map(np.zeros_like, state.cursor)), current[1])
             self._open(self.search.turn([], []))
         self.is_exhausted = self.known is not None and self.known.is_complete
 
     def _reopen(self, opened_at: int, trials: list[Trial]) -> None:
         """Open the stored query again, and give it the results that it had."""
-        self._open(self.search.asked())
+        self._open(self.search.turn([], []))
         self._match()
         self._opened = (opened_at, self._opened[1])
         for trial in trials:

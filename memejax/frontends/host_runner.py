@@ -1,6 +1,5 @@
 """The loop around a Python objective. Each result comes from the journal, from a call here, or from a worker."""
 
-import functools
 import math
 import threading
 import time
@@ -13,9 +12,11 @@ from memejax.core.algorithm import Algorithm
 from memejax.core.driver import State
 from memejax.core.outcome import Outcome
 from memejax.core.problem import Problem
+from memejax.core.waiting import search_clock, seconds_waited
 from memejax.frontends.exchange import Exchange
 from memejax.frontends.runner import Runner, Stretch
 from memejax.frontends.spares import key_of
+from memejax.frontends.stepper import SECONDS_BEFORE_PREPARING
 from memejax.frontends.trials import Caller, Trials
 from memejax.frontends.workers import RECOUNT_SECONDS, Pool
 from memejax.storage.files import CheckpointError
@@ -54,7 +55,8 @@ class HostRunner(Runner):
         self._any_returned = threading.Event()
         if exchange.serial:
             self._waiting.append(_Job(exchange.first_point(rng), exchange.asked))
-            self._take_result(origin=time.perf_counter())
+            self._start_clock()
+            self._take_result()
 
     @property
     def problem(self) -> Problem:  # type: ignore[override]
@@ -83,6 +85,14 @@ class HostRunner(Runner):
     def restart(self, algorithm: Algorithm, from_x0: bool) -> None:
         self._exchange.restart(algorithm, from_x0)
 
+    def _start_clock(self) -> None:
+        self._zero = search_clock() - self.seconds
+
+    @property
+    def _origin(self) -> float:
+        """When the run's clock was at 0, as if there had been no wait for the compiler since."""
+        return self._zero + seconds_waited()
+
     def _propose(self) -> bool:
         exchange = self._exchange
         # The last few evaluations of a costly, noisy search measure its answer.
@@ -92,18 +102,18 @@ class HostRunner(Runner):
             self._waiting.append(_Job(values, exchange.asked))
         return values is not None
 
-    def _take_result(self, origin: float) -> None:
-        """Enter one result, unless there is none to be had now. `origin` is when the run's clock was at 0."""
+    def _take_result(self) -> None:
+        """Enter one result, unless there is none to be had now."""
         if self.trials.upcoming is not None:
             self._replay(self.trials.upcoming)
             return
         try:
             if self._exchange.serial:
-                self._call_here(origin)
-            elif (future := self._next_call(origin + self._deadline)) is not None:
-                self._collect(future, origin)
+                self._call_here()
+            elif (future := self._next_call()) is not None:
+                self._collect(future)
         finally:
-            self.seconds = time.perf_counter() - origin
+            self.seconds = time.perf_counter() - self._origin
 
     def _replay(self, trial: Trial) -> None:
         exchange = self._exchange
@@ -127,31 +137,29 @@ class HostRunner(Runner):
             self._longest = max(self._longest, trial.seconds)
         exchange.enter(trial, is_new=False)
 
-    def _call_here(self, origin: float) -> None:
+    def _call_here(self) -> None:
         """Without a future, which would cost a cheap objective more than its own time."""
         self.trials.claim()
         if self._exchange.is_plain:
-            self._exchange.serve(functools.partial(self._evaluate, origin), self._deadline)
+            self._exchange.serve(self._evaluate, self._deadline)
         elif self._waiting or self._propose():
-            trial = self._evaluate(origin, *self._waiting[0])
+            trial = self._evaluate(*self._waiting[0])
             del self._waiting[0]
             self._exchange.enter(trial)
 
-    def _evaluate(self, origin: float, values: np.ndarray, number: int) -> Trial:
+    def _evaluate(self, values: np.ndarray, number: int) -> Trial:
         caller = self._caller
         started = time.perf_counter()
         outcome = caller.outcome(caller.fun, *caller.arguments(self._layout, values, number))
-        return self._trial(values, outcome, started, origin)
+        return self._trial(values, outcome, started)
 
-    def _trial(
-        self, values: np.ndarray, outcome: tuple[float, Outcome | None, str], started: float, origin: float
-    ) -> Trial:
+    def _trial(self, values: np.ndarray, outcome: tuple[float, Outcome | None, str], started: float) -> Trial:
         value, details, error = outcome
         now = time.perf_counter()
         self.trials.check(value, details)
         if not error and now - started > self._longest:
             self._longest = now - started
-        return Trial(values, value, details, now - started, now - origin, self._exchange.asked, error)
+        return Trial(values, value, details, now - started, now - self._origin, self._exchange.asked, error)
 
     def _fill(self) -> bool:
         """Give each free worker a point. False if one stays free, since the budget or the space is used up."""
@@ -184,7 +192,7 @@ class HostRunner(Runner):
         """For calls that may still matter. With a timeout they end by themselves, and the first may take any time."""
         return self._hopeless_at(_LONG_WAIT) if self._pool.timeout is None and self._longest else math.inf
 
-    def _collect(self, future: futures.Future, origin: float) -> None:
+    def _collect(self, future: futures.Future) -> None:
         job, started = self._running.pop(future)
         if future.done():
             self._pool.require_sound(future)
@@ -192,9 +200,9 @@ class HostRunner(Runner):
         else:
             future.cancel()
             outcome = (math.nan, None, "TimeoutError: it was given up, long after all others had returned")
-        self._exchange.enter(self._trial(job.values, outcome, started, origin))
+        self._exchange.enter(self._trial(job.values, outcome, started))
 
-    def _next_call(self, deadline: float) -> futures.Future | None:
+    def _next_call(self) -> futures.Future | None:
         """One that has ended, or is given up since the run waits for nothing else. None at the deadline or the end."""
         # What has come back goes into the books before any time is spent on new points.
         future = self._returned(0)
@@ -204,6 +212,7 @@ class HostRunner(Runner):
             if not self._running:
                 self._is_used_up = True
                 return None
+            deadline = self._origin + self._deadline
             given_up_at = math.inf if has_more else self._given_up_at()
             future = self._returned(min(deadline, given_up_at, time.perf_counter() + RECOUNT_SECONDS))
             if future is None and time.perf_counter() >= deadline:
@@ -216,15 +225,17 @@ class HostRunner(Runner):
         """A serial run pauses only between generations. Any other pauses after each result."""
         exchange = self._exchange
         self._deadline = deadline
-        origin = time.perf_counter() - self.seconds
+        self._start_clock()
         generation = exchange.generation
         while not self.done:
             is_replayed = self.trials.upcoming is not None
-            self._take_result(origin)
+            self._take_result()
             if is_replayed:
-                origin = time.perf_counter() - self.seconds
+                self._start_clock()
             if exchange.is_reshaped:
                 return None
+            if self.seconds > SECONDS_BEFORE_PREPARING:
+                exchange.search.prepare_all()
             if not exchange.serial or self.seconds > deadline:
                 break
             if exchange.generation != generation:
@@ -240,21 +251,21 @@ class HostRunner(Runner):
         exchange = self._exchange
         while trials.upcoming is not None and trials.count < self._budget and trials.upcoming.asked <= exchange.asked:
             self._replay(trials.upcoming)
-        origin = time.perf_counter() - self.seconds
+        self._start_clock()
         errors = []
         # A result that shows constraints opens new books, which have no limits yet.
         was_done = self.done
         while self._running:
-            out_of_time = origin + self._deadline + (2 * self._longest or self._deadline)
+            out_of_time = self._origin + self._deadline + (2 * self._longest or self._deadline)
             until = min(out_of_time, self._hopeless_at(_BRIEF_WAIT) if was_done or self.done else self._given_up_at())
             future = self._returned(until if wait else 0)
             if future is None:
                 break
             try:
-                self._collect(future, origin)
+                self._collect(future)
             except (Exception, KeyboardInterrupt) as error:
                 errors.append(error)
-            self.seconds = time.perf_counter() - origin
+            self.seconds = time.perf_counter() - self._origin
         self._running = {}
         if errors:
             raise errors[0]

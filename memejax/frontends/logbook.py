@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from memejax.core.driver import Info
-from memejax.frontends.runner import Stretch
+from memejax.frontends.runner import Stretch, feasible_values
 from memejax.spaces.domain import Domain
 from memejax.spaces.values import apart, coordinates
 
@@ -70,11 +70,11 @@ class Logbook:
         if stretch is None:
             return
         self._add_history(stretch.history)
-        score: Any = stretch.milestones.optimum_score
-        found = score.value < np.finfo(score.value.dtype).max if score.violation is None else score.violation <= 0
+        scores = feasible_values(stretch.milestones.optimum_score)
+        found = np.isfinite(scores)
         if found.any():
-            self._optima.append(Optima(np.asarray(stretch.milestones.optimum)[found], score.value[found]))
-            self._optima_count += found.sum()
+            self._optima.append(Optima(np.asarray(stretch.milestones.optimum)[found], scores[found]))
+            self._optima_count += int(found.sum())
         if self._optima_count > 2 * self._room:
             self._optima = [self._without_repeats(_join(self._optima))]
             self._optima_count = self._room

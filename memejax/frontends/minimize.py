@@ -18,9 +18,11 @@ from memejax.core.objective import as_args
 from memejax.core.precision import has_64_bits
 from memejax.core.problem import Problem
 from memejax.core.task import Task
+from memejax.core.waiting import showing_waits
 from memejax.frontends.device_runner import DeviceRunner
 from memejax.frontends.dtypes import FLOAT32, FLOAT64, as_dtype, computing_in, problem_in
 from memejax.frontends.exchange import Exchange
+from memejax.frontends.fusing import fuse_at
 from memejax.frontends.host_runner import HostRunner
 from memejax.frontends.opening import open_run
 from memejax.frontends.progress import ProgressBar
@@ -64,13 +66,15 @@ class _Call:
         limits: Limits,
         rng: np.random.Generator,
         folder: RunFolder | None,
-        watchers: tuple[bool | None, Callable[[Result], Any] | None],
+        bar: ProgressBar,
+        callback: Callable[[Result], Any] | None,
     ) -> None:
         self._algorithm = algorithm
         self._limits = limits
         self.rng = rng
         self.folder = folder
-        self._watchers = watchers
+        self._bar = bar
+        self._callback = callback
         self.latest: Search | None = None
         self._callers_dtype = FLOAT64 if has_64_bits() else FLOAT32
         # A run that is resumed with more evaluations or workers keeps the algorithm that it began with.
@@ -79,7 +83,13 @@ class _Call:
     def _situation(self, task: Task, workers: int | None) -> Situation:
         """`workers` is None for a JAX objective."""
         planned_workers = 1 if workers is None else self._choices.get("workers", workers)
-        return Situation(task, self._choices["max_evals"], in_python=workers is not None, workers=planned_workers)
+        return Situation(
+            task,
+            self._choices["max_evals"],
+            in_python=workers is not None,
+            workers=planned_workers,
+            may_stop_early=self._limits.may_stop_early,
+        )
 
     def algorithm(self, task: Task, workers: int | None) -> Algorithm:
         if self._algorithm is not None:
@@ -101,20 +111,23 @@ class _Call:
                 runner, algorithm, self._limits, self._situation(task, None).budget, self.rng, self.folder, state_dtype
             )
             self.latest = search
-            progress, callback = self._watchers
-            result = search.run(ProgressBar(progress), None if callback is None else self._call_back)
+            result = search.run(self._bar, None if self._callback is None else self._call_back)
             if result is not None:
                 return result
 
     def _call_back(self, result: Result) -> object:
         """The user's code runs under the user's settings."""
         with computing_in(self._callers_dtype):
-            return self._watchers[1] and self._watchers[1](result)
+            return self._callback and self._callback(result)
 
-    def search_on_device(self, problem: Problem) -> Result:
+    def search_on_device(self, problem: Problem, fuse: bool | None) -> Result:
         has_deadline = self._limits.max_time not in (None, math.inf)
         with computing_in(problem.domain.lower.dtype):
-            return self.search(DeviceRunner(problem, self._algorithm is None, has_deadline, self.folder))
+            return self.search(
+                DeviceRunner(
+                    problem, self._algorithm is None, has_deadline, fuse_at(problem, self._limits, fuse), self.folder
+                )
+            )
 
     def search_in_python(
         self, caller: Caller, pool: Pool, bounds: Bounds, x0: object, settings: dict[str, Any]
@@ -165,6 +178,8 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
         on_error: Literal["raise", "skip"] = "raise",
         dtype: DTypeLike | None = None,
         timeout: float | None = None,
+        tol: float | None = None,
+        fuse: bool | None = None,
     ) -> Result:
         """Find the point with the lowest value of `fun` (`minimize`), or the highest (`maximize`).
 
@@ -181,7 +196,7 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             seed: A whole number, a JAX key or a NumPy generator. None is a fresh one.
             jit: True if `fun` is JAX code. With False it can be any callable; it gets float64 NumPy points.
             grad: None uses gradients where they exist and prove useful, True insists, and False never does.
-            progress: Whether to show a bar. By default, in a terminal or notebook after two seconds.
+            progress: Whether to show a bar. By default, in a terminal or notebook, once there is a wait.
             callback: Called with the `Result` so far after each generation. It stops the search by returning True
                 or raising `StopIteration`.
             checkpoint: A folder, or a `Checkpoint`. The same call on the same folder goes on from where it stopped.
@@ -196,6 +211,10 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
                 the objective works only in float32. Your JAX settings stay as they are.
             timeout: With `jit=False`, the seconds that one evaluation may take, in a worker. A call that overruns is
                 ended, and treated as one that raised `TimeoutError`.
+            tol: Stop once independent searches agree on the best value to `tol * (1 + abs(value))`. With it,
+                `max_evals` and `max_time` are only caps.
+            fuse: Whether to compile the search as one with a JAX objective. That takes seconds, and then each
+                evaluation takes less time. By default only a long run is. Pass True to call `minimize` many times.
 
         An exception from `fun`, or Ctrl-C, reaches the caller with the `Result` so far as its `result` attribute,
         which is None if nothing had been evaluated.
@@ -214,7 +233,13 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
         require_size("workers", workers)
         require_one_of("on_error", on_error, ("raise", "skip"))
         require_range("timeout", timeout, 1e-6)
+        require_range("tol", tol)
+        require_one_of("fuse", fuse, (None, True, False))
         dtype = as_dtype(dtype)
+        if noisy and tol is not None:
+            raise ValueError("tol is for objectives without noise, since noisy values never agree; give max_evals")
+        if fuse and not jit:
+            raise ValueError("fuse is for JAX objectives, since plain Python cannot be compiled")
         if jit and (workers or executor is not None or on_error == "skip" or timeout is not None):
             raise ValueError(
                 "workers, executor, timeout and on_error are for Python objectives: pass jit=False, or use mesh"
@@ -236,11 +261,12 @@ def _frontend(maximize: bool) -> Callable[..., Result]:
             problem = problem_in(_stored_dtype(checkpoint) if dtype is None else dtype, build, mesh)
         kind = "Python objective" if problem is None else _jax_kind(problem.domain.lower.dtype)
         rng, folder = open_run(checkpoint, kind, bounds, x0, args, algorithm, seed, max_evals, shared, **identity)
-        limits = Limits(*(None if limit is None else float(limit) for limit in (max_evals, max_time, target)))
-        call = _Call(algorithm, limits, rng, folder, (progress, callback))
-        with folder or contextlib.nullcontext():
+        limits = Limits(*(None if limit is None else float(limit) for limit in (max_evals, max_time, target, tol)))
+        bar = ProgressBar(progress)
+        call = _Call(algorithm, limits, rng, folder, bar, callback)
+        with folder or contextlib.nullcontext(), contextlib.closing(bar), showing_waits(bar.compiling):
             if problem is not None:
-                return call.search_on_device(problem)
+                return call.search_on_device(problem, fuse)
             caller = Caller(fun, args, rng.integers(2**32, size=4).tolist() if noisy else None, on_error == "skip")
             return call.search_in_python(caller, _pool(executor, workers, timeout), bounds, x0, settings)
 

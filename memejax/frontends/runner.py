@@ -1,5 +1,6 @@
 """What `minimize` needs from the ways of running a search: on the device, or around a Python objective."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,9 +10,11 @@ from jax import Array
 from memejax.core.algorithm import Algorithm
 from memejax.core.driver import Info, State
 from memejax.core.outcome import Score
+from memejax.core.packing import Parcel
 from memejax.core.plan import is_asynchronous
 from memejax.core.problem import Problem
 from memejax.core.pytree import Struct
+from memejax.core.summary import Endings
 from memejax.core.task import Task
 from memejax.frontends.coarseness import Coarseness, coarseness_of_trials
 from memejax.frontends.grouping import cooperatives_in
@@ -20,12 +23,16 @@ from memejax.storage.migrations import Stored
 
 
 class Milestone(Struct):
-    """What is kept of a generation: the algorithm's figures, and any optimum that it reached, as flat values."""
+    """What is kept of a generation: the algorithm's figures, and any optimum that it reached.
+
+    Points are flat values.
+    """
 
     details: dict[str, Any]
     optimum: Array
     optimum_score: Score
     converged: Array
+    endings: Endings
 
     @classmethod
     def of(cls, algorithm: Algorithm, problem: Problem, search: object) -> "Milestone":
@@ -34,7 +41,15 @@ class Milestone(Struct):
         optimum = summary.optimum
         # A restart would throw away the answer to a noisy problem.
         converged = summary.converged & (not task.noisy)
-        return cls(summary.details, problem.domain.decode(optimum.points), optimum.score, converged)
+        endings = summary.endings
+        endings = endings.replace(worst=endings.worst.replace(points=problem.domain.decode(endings.worst.points)))
+        return cls(
+            details=summary.details,
+            optimum=problem.domain.decode(optimum.points),
+            optimum_score=optimum.score,
+            converged=converged,
+            endings=endings,
+        )
 
 
 class Stretch(Struct):
@@ -44,9 +59,25 @@ class Stretch(Struct):
     evaluations: np.ndarray
     milestones: Milestone
 
+    @classmethod
+    def row_of(cls, algorithm: Algorithm, problem: Problem, state: State) -> "Stretch":
+        """The generation that a state has just ended, inside a jitted function."""
+        return cls(state.best.value, state.evaluations, Milestone.of(algorithm, problem, state.search))  # type: ignore[arg-type]
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Parcel]) -> "Stretch":
+        stretch = rows[0].packing.unpack((np.stack([row.packed[0] for row in rows]),))
+        return stretch.replace(evaluations=np.asarray(stretch.evaluations))
+
     @property
     def history(self) -> Info:
         return Info(self.best, self.evaluations, self.milestones.details)
+
+
+def feasible_values(score: Any) -> np.ndarray:
+    """Those of scores in NumPy. They are infinite for an empty row, and for a point that breaks a constraint."""
+    is_feasible = score.value < np.finfo(score.value.dtype).max if score.violation is None else score.violation <= 0
+    return np.where(is_feasible, score.value, np.inf).astype(float)
 
 
 class Runner:

@@ -7,17 +7,20 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
 from memejax.core.count import UNLIMITED
+from memejax.frontends.agreement import Agreement
 from memejax.frontends.dtypes import state_in
 from memejax.frontends.grouping import discovery_for, with_groups
 from memejax.frontends.logbook import Logbook
 from memejax.frontends.progress import ProgressBar
 from memejax.frontends.result import Result
 from memejax.frontends.runner import Runner, is_costly
+from memejax.presets.recipes import least_evaluations
 from memejax.presets.situation import default_budget
 from memejax.storage.checkpoint import RunFolder
 
@@ -28,6 +31,9 @@ _STALL_SHARE = {"device": 0.2, "python": 0.05, "costly": 0.005}
 _STALL_GAIN = 1e-8
 # A relative gain below this may be rounding alone.
 _ROUNDING = 64 * np.finfo(float).eps
+# The searches' agreement is looked at after this many evaluations, or after this share of those so far.
+_EVALUATIONS_BETWEEN_POLLS = 40
+_SHARE_BETWEEN_POLLS = 0.05
 # The most of a time limit that the search for groups may take.
 _GROUPING_SHARE = 0.3
 # A run that reaches its time limit with fewer has an objective too slow to probe afterwards.
@@ -38,6 +44,12 @@ class Limits(NamedTuple):
     max_evals: float | None
     max_time: float | None
     target: float | None
+    tol: float | None
+
+    @property
+    def may_stop_early(self) -> bool:
+        """Without a `tol`, a limit is there to be used, and a target says that there is more to find."""
+        return self.tol is not None or (self.max_evals is None and self.max_time is None and self.target is None)
 
 
 @dataclasses.dataclass
@@ -46,6 +58,7 @@ class Progress:
 
     Attributes:
         review_at: The count at which the best score is next held against `reviewed`.
+        poll_at: The count at which the searches' agreement is next looked at.
         stage_start: The count at which this stage began. `stage_lengths` are those of the stages before it.
         is_grouping: The stage that finds the groups of variables is under way. It leaves each one's group in `labels`.
         verdict: Why the search has ended, if it has.
@@ -60,6 +73,7 @@ class Progress:
     labels: np.ndarray | None = None
     verdict: str = ""
     stage_has_ended: bool = False
+    poll_at: int = 0
 
 
 class Search:
@@ -95,6 +109,8 @@ class Search:
         ]
         self.stall = int(self.budget * share) if self.stops_itself and not task.noisy else UNLIMITED
         self.chosen = algorithm
+        self.agreement = Agreement()
+        self._domain = jax.device_get(task.domain)
         self.rng = copy.deepcopy(rng)
         # Whether the runner and the logbook agree, so that a snapshot would be sound.
         self._in_step = True
@@ -117,6 +133,7 @@ class Search:
         # A run that is resumed with another budget goes on as it began.
         if saved is not None:
             self.progress = Progress(**saved["progress"])
+            self.agreement = Agreement(**saved["agreement"])
             self.logbook = self.logbook.restored(saved["logbook"])
             has_groups = self.progress.is_grouping or self.progress.labels is not None
             if has_groups and self._discovery() is None:
@@ -145,7 +162,7 @@ class Search:
     def _keep(self, now: bool = False) -> None:
         def contents() -> dict[str, Any] | None:
             exported = self.runner.export()
-            own = {"progress": vars(self.progress), "limits": [*self.limits]}
+            own = {"progress": vars(self.progress), "agreement": vars(self.agreement), "limits": [*self.limits]}
             return None if exported is None else own | {"runner": exported, "logbook": self.logbook.export()}
 
         if self.folder is not None:
@@ -172,26 +189,29 @@ class Search:
             error.result = partial  # type: ignore[attr-defined]
             error.add_note(f"memejax: the best of {partial.nfev} evaluations is in this exception's `result`")
             raise
-        finally:
-            bar.close()
 
     def _until_stopped(self, bar: ProgressBar, callback: Callable[[Result], Any] | None) -> str | None:
         runner = self.runner
         generations = 1
         while not self.progress.verdict:
             before = runner.seconds
-            stretch = runner.advance(generations, self.progress.review_at, self.max_time)
+            pause_at = min(self.progress.review_at, max(self._poll_at, self.logbook.evaluations + 1))
+            stretch = runner.advance(generations, pause_at, self.max_time)
             if stretch is None:
                 return None
             self._in_step = False
             self.logbook.add(stretch)
+            self.agreement.add(self._domain, stretch.milestones, len(self.progress.stage_lengths), self.limits.tol)
             spent = self.logbook.evaluations
             ended = bool(stretch.milestones.converged[-1])
             share = max(spent / self.budget, runner.seconds / max(self.max_time, 1e-9))
             bar.update(runner.seconds, share, spent, stretch.best[-1])
             shown = None if callback is None else self.result("still running")
             limit = self._limit_reached()
-            verdict = limit or self._review(spent + runner.repeats) or self._next_stage(spent, ended)
+            asked = spent + runner.repeats
+            verdict = (
+                limit or self._poll(asked, stretch.best[-1]) or self._review(asked) or self._next_stage(spent, ended)
+            )
             self.progress.verdict = verdict
             self.progress.stage_has_ended = ended and bool(limit)
             self._in_step = True
@@ -213,6 +233,20 @@ class Search:
         if self.runner.done:
             return f"the budget of {self.budget:,} evaluations is spent"
         return f"the time limit of {self.max_time:g} s is reached" if self.runner.seconds >= self.max_time else ""
+
+    @property
+    def _poll_at(self) -> int:
+        could_agree = self.limits.tol is not None or (self.limits.may_stop_early and self.agreement.is_unanimous)
+        return self.progress.poll_at if could_agree else UNLIMITED
+
+    def _poll(self, spent: int, best: float) -> str:
+        """At set counts, as reviews are."""
+        if spent < self._poll_at:
+            return ""
+        self.progress.poll_at = spent + max(_EVALUATIONS_BETWEEN_POLLS, int(_SHARE_BETWEEN_POLLS * spent))
+        problem = self.runner.problem
+        has_explored = spent >= least_evaluations(problem.task)
+        return self.agreement.verdict(problem.sign * float(best), has_explored, self.limits.tol)
 
     def _review(self, spent: int) -> str:
         """Reviews fall at set counts, so that the answer does not depend on how the stretches were cut."""
@@ -246,7 +280,7 @@ class Search:
             runner.restart(self.algorithm, from_x0=True)
             self.progress = Progress(review_at=spent + runner.repeats + self.stall, stage_start=spent, labels=labels)
         elif ended:
-            if self.stops_itself and not self.restarts:
+            if self.stops_itself and not self.restarts and self.limits.tol is None:
                 return "converged"
             progress.stage_lengths.append(spent - progress.stage_start)
             self.algorithm = self.stages.send(progress.stage_lengths[-1])

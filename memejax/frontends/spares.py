@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from memejax.core import random
-from memejax.core.compiled import Compiled, compiled_for
+from memejax.core.compiled import executables_for
 from memejax.core.mesh import float64
 from memejax.core.problem import Problem
 from memejax.spaces.domain import Domain
@@ -39,24 +39,26 @@ def _random_values(domain: Domain, best: Array, words: Array) -> Array:
     return domain.decode(jnp.where(near, centre + shares * (points - centre), points))
 
 
-def _one_random_point(problem: Problem, words: Array) -> Array:
-    return problem.domain.random_values(words, 1)[0]
+def _one_random_point(domain: Domain, words: Array) -> Array:
+    return domain.random_values(words, 1)[0]
 
 
 def random_start(problem: Problem, rng: np.random.Generator) -> np.ndarray:
     # The first two words are the search's key.
     words = rng.integers(2**32, size=4, dtype=np.uint32)[2:]
     with float64():
-        return np.asarray(compiled_for(problem).jit(_one_random_point)(problem, words))
+        return np.asarray(executables_for(problem.domain).executable(_one_random_point)(problem.domain, words))
 
 
 def spare_point(
-    compiled: Compiled, domain: Domain, best: np.ndarray, is_new: Callable[[np.ndarray], bool], rng: np.random.Generator
+    domain: Domain, best: np.ndarray, is_new: Callable[[np.ndarray], bool], rng: np.random.Generator
 ) -> np.ndarray | None:
     """The flat values of a new point, or None if the space is used up."""
     for _ in range(_MOST_BATCHES):
         with float64():
-            batch = compiled.jit(_random_values)(domain, best, rng.integers(2**32, size=2, dtype=np.uint32))
+            batch = executables_for(domain).executable(_random_values)(
+                domain, best, rng.integers(2**32, size=2, dtype=np.uint32)
+            )
         found = next(filter(is_new, np.asarray(batch)), None)
         if found is not None:
             return found

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,8 +14,8 @@ from memejax.core.checks import require_instance, require_one_of, require_range,
 from memejax.core.outcome import Score, worst
 from memejax.core.plan import Loop, Plan, Update, focus_on
 from memejax.core.population import Population
-from memejax.core.pytree import learned, repeat, rows, select, static
-from memejax.core.summary import Details, Summary
+from memejax.core.pytree import learned, repeat, rows, select, static, take
+from memejax.core.summary import Details, Endings, Summary
 from memejax.core.task import Task
 from memejax.evolvers.ga import GA
 from memejax.memetic.lanes import Lanes, group_loops, merit
@@ -48,6 +49,7 @@ class MemeticState(WrapperState):
         meme_turns: For each meme, how many turns it has ended in this generation.
         meme_evals: The evaluations of those turns.
         optimum: The best point at which a search ended in this generation.
+        endings: Those of this generation, if each search has a new start.
         perturbation: Where the memes have converged. None for an evolver that makes a new start for every search.
     """
 
@@ -61,6 +63,7 @@ class MemeticState(WrapperState):
     meme_evals: Array
     meme_turns: Array
     optimum: Population
+    endings: Endings | None
     perturbation: PerturbationState | None
 
 
@@ -190,6 +193,7 @@ class Memetic(Wrapper[MemeticState]):
             meme_evals=per_meme,
             meme_turns=per_meme,
             optimum=Population(start, task.unheard()),
+            endings=None if seeding.plan() else Endings.at(Population(start, task.unheard())),
             perturbation=PerturbationState.start(task, len(memes), num_lanes) if seeding.plan() else None,
         )
 
@@ -239,6 +243,7 @@ class Memetic(Wrapper[MemeticState]):
             meme_evals=state.meme_evals + new_evals,
             meme_turns=state.meme_turns + ran.sum(axis=0, dtype=jnp.int32),
             optimum=select(optimum.score.beats(state.optimum.score), optimum, state.optimum),
+            endings=None if state.endings is None else _endings(lanes, final, state.slots),
             perturbation=perturbation,
         )
 
@@ -349,6 +354,7 @@ class Memetic(Wrapper[MemeticState]):
         return inner.replace(
             converged=has_converged,
             optimum=state.optimum,
+            endings=lambda: state.endings or inner.endings,
             details=lambda: inner.details | self._details(task, state),
         )
 
@@ -358,6 +364,14 @@ class Memetic(Wrapper[MemeticState]):
         weights = self._selector(task).weights(task, len(names), state.memory)
         figures = {"meme_evaluations": state.meme_evals, "meme_picks": state.meme_turns, "meme_weights": weights}
         return {name: dict(zip(labels, each, strict=True)) for name, each in figures.items() if each is not None}
+
+
+def _endings(lanes: Lanes, final: Array, walks: Array) -> Endings:
+    """Of the hops that have ended. Their attempt is the walk of the best."""
+    score = lanes.best.score
+    worst_lane = jax.tree.map(lambda leaf: jnp.where(final, -leaf, jnp.inf), score).argbest()
+    best_lane = lanes.best.only(final & lanes.converged).score.argbest()
+    return Endings(final.sum(dtype=jnp.int32), take(lanes.best, worst_lane).only(final.any()), take(walks, best_lane))
 
 
 def _record_turns(chains: ChainResults, lanes: Lanes, position: Array, stopped: Array) -> ChainResults:

@@ -9,8 +9,10 @@ from memejax.coevolution.cooperative import Cooperative
 from memejax.composites.portfolio import Portfolio
 from memejax.composites.restarts import Restarts
 from memejax.core.algorithm import Algorithm
+from memejax.core.task import Task
 from memejax.evolvers.axis_search import AxisSearch
 from memejax.evolvers.cmaes import CMAES
+from memejax.evolvers.convexity import TEST_EVALUATIONS, ConvexityTest
 from memejax.evolvers.de import DE
 from memejax.evolvers.ga import GA
 from memejax.evolvers.growing_cmaes import GrowingCMAES
@@ -23,6 +25,7 @@ from memejax.memetic.selectors import Roulette
 from memejax.presets.situation import Situation
 from memejax.programs.pipe import PIPE
 from memejax.programs.space import is_one_program
+from memejax.surrogates import GaussianProcess, Quadratic, RadialBasis
 from memejax.surrogates.assisted import SurrogateAssisted
 
 # Above this dimension a dense covariance costs more time than it saves evaluations.
@@ -65,8 +68,25 @@ def _wary_selector() -> Roulette:
     return Roulette(trial=0.05, retrial=0.01)
 
 
+def least_evaluations(task: Task) -> int:
+    """What a default has spent when its first descents and its test of convexity are over."""
+    return _HEAD_START * task.domain.size + TEST_EVALUATIONS
+
+
+def _descents_first(
+    situation: Situation, members: list[Algorithm], trailing_shares: list[float], patience: float = math.inf
+) -> Portfolio:
+    """The first member has a head start. In a run that may stop early, a test for other optima comes next."""
+    head_start = _HEAD_START * situation.size
+    if not situation.may_stop_early:
+        return Portfolio(members, trailing_shares, head_start, patience)
+    members = [members[0], ConvexityTest(), *members[1:]]
+    trailing_shares = [trailing_shares[0], 1.0, *trailing_shares[1:]]
+    return Portfolio(members, trailing_shares, head_start, patience)
+
+
 def surrogates(situation: Situation) -> Algorithm:
-    """`SurrogateAssisted()`: models choose each point that is paid for.
+    """`SurrogateAssisted`: models choose each point that is paid for. Only with noise is `MLP` among them.
 
     Example:
         >>> import memejax as mj
@@ -74,7 +94,10 @@ def surrogates(situation: Situation) -> Algorithm:
         >>> type(mj.presets.surrogates(situation)).__name__
         'SurrogateAssisted'
     """
-    return SurrogateAssisted()
+    if situation.task.noisy:
+        return SurrogateAssisted()
+    # Without noise the network adds nothing to these, and a tenth to the first wait.
+    return SurrogateAssisted(models=[GaussianProcess(), Quadratic(), Quadratic(separable=True), RadialBasis()])
 
 
 def wide_generations(situation: Situation) -> Algorithm:
@@ -200,11 +223,7 @@ def basin_hopping(situation: Situation) -> Algorithm:
         selector=_wary_selector(),
         patience=40,
     )
-    return Portfolio(
-        [hopping, _growing_cmaes(situation)],
-        trailing_shares=(0.25, 0.025),
-        head_start=_HEAD_START * situation.size,
-    )
+    return _descents_first(situation, [hopping, _growing_cmaes(situation)], trailing_shares=[0.25, 0.025])
 
 
 def derivative_free(situation: Situation) -> Algorithm:
@@ -224,9 +243,5 @@ def derivative_free(situation: Situation) -> Algorithm:
         selector=_wary_selector(),
         patience=30,
     )
-    return Portfolio(
-        [hopping, AxisSearch(), _growing_cmaes(situation)],
-        trailing_shares=(0.2, 1.0, 1.0),
-        head_start=_HEAD_START * situation.size,
-        patience=30 * situation.size,
-    )
+    members: list[Algorithm] = [hopping, AxisSearch(), _growing_cmaes(situation)]
+    return _descents_first(situation, members, trailing_shares=[0.2, 1.0, 1.0], patience=30 * situation.size)

@@ -23,6 +23,7 @@ class Situation:
         max_evals: The user's limit, if there is one.
         in_python: The objective is plain Python, and not JAX.
         workers: How many evaluations of a Python objective run at once.
+        may_stop_early: The run ends once it seems to have found the only optimum.
 
     Example:
         >>> import memejax as mj
@@ -37,6 +38,7 @@ class Situation:
     max_evals: float | None = None
     in_python: bool = False
     workers: int = 1
+    may_stop_early: bool = False
 
     @property
     def size(self) -> int:

@@ -4,6 +4,8 @@ The stack holds the numbers of nodes, so a leaf costs no copy. Every row is in o
 for each level of the stack. A step applies one function, and pushes leaves until it meets the next.
 """
 
+__lazy_modules__ = ["jax.experimental.scheduling_groups"]
+
 import functools
 from collections.abc import Callable
 from typing import NamedTuple

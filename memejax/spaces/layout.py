@@ -135,6 +135,20 @@ class Layout(NamedTuple):
         variables, options = np.array(pairs, int).reshape(-1, 2).T
         return variables, options
 
+    def anonymous(self) -> "Layout":
+        """The same variables without the user's names, shapes and options, so that like spaces share their code."""
+        parts: list[Part] = []
+        for part in self.parts:
+            if part.options is not None:
+                parts.append(part._replace(options=Options(range(len(part.options.items)))))
+            elif part.structure is not None:
+                parts.append(part)
+            else:
+                follows_numbers = parts and parts[-1].options is None and parts[-1].structure is None
+                sorts = (parts.pop().sorts if follows_numbers else b"") + part.sorts
+                parts.append(Part((len(sorts),), sorts=sorts))
+        return Layout(jax.tree.structure([0] * len(parts)), tuple(parts))
+
     def described(self) -> list[tuple[object, ...]]:
         """Each part's shape, options and space, which with the bounds say whether two runs search the same."""
         return [(part.shape, part.options and part.options.items, part.structure) for part in self.parts]

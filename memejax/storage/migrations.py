@@ -100,6 +100,11 @@ def _run_from_1(run: Stored) -> Stored:
     return run | {"runner": runner, "progress": progress}
 
 
+def _run_from_2(run: Stored) -> Stored:
+    """There was no `tol`. Nor is it known where the earlier searches ended, so they do not count as agreeing."""
+    return run | {"limits": [*run["limits"], None], "agreement": {"is_unanimous": False}}
+
+
 class _Migration(NamedTuple):
     """From one format to the next: for the index of any snapshot, and for the contents of one that `minimize` took."""
 
@@ -107,7 +112,7 @@ class _Migration(NamedTuple):
     of_run: Callable[[Stored], Stored]
 
 
-_MIGRATIONS = {1: _Migration(_index_from_1, _run_from_1)}
+_MIGRATIONS = {1: _Migration(_index_from_1, _run_from_1), 2: _Migration(lambda index: index, _run_from_2)}
 FORMAT = max(_MIGRATIONS) + 1
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from memejax.core import random
 from memejax.core.algorithm import Algorithm, init_state, inject
@@ -14,7 +14,7 @@ from memejax.core.outcome import Score
 from memejax.core.plan import Loop, Plan, Reply, Request, Tick, Update, answered, focus_on
 from memejax.core.population import Population
 from memejax.core.pytree import Struct, concatenate, learned, repeat, select, static, take
-from memejax.core.summary import Details, Summary
+from memejax.core.summary import Details, Endings, Summary
 from memejax.core.task import Task
 from memejax.evolvers.cmaes import CMAES
 from memejax.surrogates.archive import Archive
@@ -29,6 +29,9 @@ from memejax.surrogates.whitening import MAX_CORRELATED_VARIABLES, Whitening
 _SUMMARY_POINTS = 8
 # The driver measures the answer after each generation of a noisy search, which must stay a small share of the cost.
 _NOISY_TICKS_PER_GENERATION = 12
+
+# How far the models may lower a noisy sample, in units of the nearby values' spread.
+_MAX_CORRECTION = 2.0
 
 # The default sizes.
 _BASE_POPULATION = 16
@@ -68,6 +71,7 @@ class AssistedState(Struct):
         needs_refit: Whether results have come since the models were fitted.
         needs_generation: Whether the inner search is to take another generation before the next proposal.
         pool: The best points of the inner search's last generation, with their predicted scores.
+        trial: The predicted optimum near the best point, as it was when that was last due.
         proposal: What the next tick asks for.
         finished: The best point of an attempt that has just ended, or an empty row.
     """
@@ -81,8 +85,21 @@ class AssistedState(Struct):
     needs_refit: Array = learned("stale")
     needs_generation: Array
     pool: Population
+    trial: Population
     proposal: Array
     finished: Population
+
+
+def _is_stale(state: AssistedState) -> Array:
+    return state.attempt.is_searching & state.needs_refit
+
+
+def _has_new_failures(state: AssistedState) -> Array:
+    return _is_stale(state) & state.models.has_failures
+
+
+def _is_trial_due(task: Task, state: AssistedState) -> Array:
+    return state.attempt.is_searching & state.attempt.region.is_due(task)
 
 
 class SurrogateAssisted(Algorithm[AssistedState]):
@@ -185,6 +202,7 @@ class SurrogateAssisted(Algorithm[AssistedState]):
             needs_refit=jnp.bool(False),
             needs_generation=jnp.bool(False),
             pool=repeat(attempt.best, max(_MIN_POOL_POINTS, 2 * self.batch_size)),
+            trial=attempt.best,
             proposal=repeat(start, self.batch_size),
             finished=attempt.best,
         )
@@ -203,11 +221,15 @@ class SurrogateAssisted(Algorithm[AssistedState]):
         inner_plan = focus_on("inner", algorithm.plan(model_task))
         on_models = answered(inner_plan, functools.partial(self._answer_from_models, task))
         one_batch: Plan = (
-            Loop(functools.partial(self._has_stalled, task), (update(self._restart),)),
+            Loop(functools.partial(self._has_stalled, task), (update(self._restart),), is_rare=True),
             Loop(functools.partial(self._is_design_done, task), (update(self._start_search),)),
-            Loop(lambda state: state.attempt.is_searching & state.needs_refit, (update(self._refit),)),
+            # Each loop is compiled by itself, and the compiler's memory follows the largest.
+            Loop(_is_stale, (update(self._refit),)),
+            Loop(_has_new_failures, (update(self._refit_failures),), is_rare=True),
+            Loop(_is_stale, (update(self._update_search),)),
             update(self._prepare_generations),
             Loop(lambda state: state.needs_generation, (*on_models, update(self._charge)), MAX_CREDIT_GENERATIONS),
+            Loop(functools.partial(_is_trial_due, task), (update(self._find_trial),)),
             update(self._propose),
             Tick(lambda state, key: Request(state.proposal), tell, asynchronous=True),
         )
@@ -255,29 +277,51 @@ class SurrogateAssisted(Algorithm[AssistedState]):
         )
 
     def _refit(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
-        """Train the models again, and give the inner search's population their new predictions."""
+        eligible = self._is_of_attempt(state)
+        return state.replace(
+            models=state.models.refitted(task, self.ensemble, state.whitening, state.archive, eligible)
+        )
+
+    def _refit_failures(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        return state.replace(models=state.models.with_failures_fitted())
+
+    def _update_search(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        """Bring the inner search up to date with the new models and the best point."""
         algorithm, model_task = self._inner(task)
         archive = state.archive
         attempt = state.attempt
-        models = state.models.refitted(task, self.ensemble, state.whitening, archive, self._is_of_attempt(state))
+        models = state.models
         best = attempt.best
         if task.noisy:
             # The lowest sample is a lucky one, so the models say which point is best.
-            smoothed = archive.population.replace(score=models.score(task, self.ensemble, archive.population.points))
+            score = models.score(task, self.ensemble, archive.population.points)
+            # Far from the search they may say anything, so they correct a sample by no more than noise could.
+            least = archive.population.score.value - _MAX_CORRECTION * models.scale[0]
+            smoothed = archive.population.replace(score=score.replace(value=jnp.maximum(score.value, least)))
             best = smoothed.only(self._is_of_attempt(state) & archive.complete).best()
 
-        population = algorithm.summary(model_task, state.inner).population
-        points = task.domain.snap(jnp.concatenate([population.points, best.points[None]]))
-        predicted = models.score(task, self.ensemble, points)
-        new_score = select(population.score.failed, population.score, take(predicted, slice(-1)))
-        inner = algorithm.rescore(model_task, state.inner, new_score)
-
-        # The best point competes at its predicted score like the rest, so that one lucky value cannot hold the search.
-        elite = Population(best.points[None], take(predicted, slice(-1, None)))
+        if self.algorithm is None and not task.noisy and not task.constrained:
+            # CMA-ES keeps no scores from one generation to the next, and the best point's own is exact.
+            inner = algorithm.rescore(
+                model_task, state.inner, algorithm.summary(model_task, state.inner).population.score
+            )
+            elite = repeat(best, 1)
+        else:
+            inner, elite = self._with_predicted_scores(task, state, best)
         is_recent = attempt.fits_since_gain < _ELITE_FITS
         inner = inject(algorithm, model_task, inner, elite.only(is_recent[None]))
         attempt = attempt.replace(best=best, fits_since_gain=attempt.fits_since_gain + 1)
-        return state.replace(models=models, inner=inner, attempt=attempt, needs_refit=jnp.bool(False))
+        return state.replace(inner=inner, attempt=attempt, needs_refit=jnp.bool(False))
+
+    def _with_predicted_scores(self, task: Task, state: AssistedState, best: Population) -> tuple[object, Population]:
+        """The inner search, and the best point as one row. It competes like the rest, so luck cannot hold a search."""
+        algorithm, model_task = self._inner(task)
+        population = algorithm.summary(model_task, state.inner).population
+        points = task.domain.snap(jnp.concatenate([population.points, best.points[None]]))
+        predicted = state.models.score(task, self.ensemble, points)
+        new_score = select(population.score.failed, population.score, take(predicted, slice(-1)))
+        elite = Population(best.points[None], take(predicted, slice(-1, None)))
+        return algorithm.rescore(model_task, state.inner, new_score), elite
 
     def _prepare_generations(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
         return state.replace(
@@ -320,9 +364,9 @@ class SurrogateAssisted(Algorithm[AssistedState]):
     def _propose(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
         """Choose the next batch from tiers of candidates, which are listed in order of priority."""
         attempt = state.attempt
-        trial_key, redraw_key, near_key, far_key = random.split(key, 4)
-        is_trial_due = attempt.is_searching & attempt.region.is_due(task)
-        trial = self._trust_region_trial(task, state, is_trial_due, trial_key)
+        redraw_key, near_key, far_key = random.split(key, 3)
+        is_trial_due = _is_trial_due(task, state)
+        trial = state.trial.only(is_trial_due)
         tiers = [repeat(trial, 1), self._design_candidates(task, attempt)]
         if not task.domain.is_continuous:
             tiers.append(self._redrawn_candidates(task, state, redraw_key, far_key))
@@ -338,15 +382,10 @@ class SurrogateAssisted(Algorithm[AssistedState]):
         )
         return state.replace(proposal=points, attempt=attempt, archive=state.archive.with_requests(task.domain, points))
 
-    def _trust_region_trial(self, task: Task, state: AssistedState, is_due: Array, key: Array) -> Population:
-        """The predicted optimum near the best point if that is due, and otherwise an empty row."""
-        best = state.attempt.best
+    def _find_trial(self, task: Task, state: AssistedState, key: Array) -> AssistedState:
+        best = state.attempt.best.points
         radius = state.attempt.region.radius
-        return lax.cond(
-            is_due,
-            lambda: predicted_optimum(task, self.ensemble, state.models, best.points, radius, key),
-            lambda: best.only(jnp.bool(False)),
-        )
+        return state.replace(trial=predicted_optimum(task, self.ensemble, state.models, best, radius, key))
 
     def _design_candidates(self, task: Task, attempt: Attempt) -> Population:
         """The next points of the design, all with the same score. They are empty rows once it is over."""
@@ -387,11 +426,7 @@ class SurrogateAssisted(Algorithm[AssistedState]):
         outputs = jnp.hstack([reply.score.value[:, None], constraints])
 
         counted = reply.heard & ~reply.score.failed & jnp.isfinite(outputs).all(axis=1) & old.is_searching
-        models = lax.cond(
-            counted.any(),
-            lambda: state.models.validated(task, self.ensemble, results.points, outputs, counted),
-            lambda: state.models,
-        )
+        models = state.models.validated(task, self.ensemble, results.points, outputs, counted)
         attempt = old.after_results(task, results, reply.heard, jnp.exp(models.log_error.max()), self.pace)
         if not task.domain.is_continuous and not task.noisy:
             # The inner search begins again at a new best point that is far from where it was looking.
@@ -441,4 +476,5 @@ class SurrogateAssisted(Algorithm[AssistedState]):
             recommendation=lambda: state.attempt.best if task.noisy else state.archive.population.best(),
             optimum=state.finished,
             details=details,
+            endings=lambda: Endings.at(state.finished, state.attempt.earlier_results),
         )

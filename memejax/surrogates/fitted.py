@@ -1,12 +1,15 @@
 """The models of one problem: an ensemble for the value and for each constraint, and a model of where it fails."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.outcome import Score, worst
-from memejax.core.pytree import Struct, learned, take
+from memejax.core.pytree import Struct, learned, repeat, rows, take
 from memejax.core.task import Task
 from memejax.surrogates.archive import Archive
 from memejax.surrogates.ensemble import Ensemble, EnsembleState, log_error, running_mean
@@ -27,10 +30,20 @@ _MAX_FAILURE_PROBABILITY = 0.4
 
 def _typical_size(outputs: Array, is_typical: Array) -> Array:
     """For each column, the median size of the typical rows that are not 0. Failing that the largest, or else 1."""
-    sizes = jnp.where(is_typical[:, None] & (outputs != 0), jnp.abs(outputs), jnp.nan)
-    median = jnp.nanmedian(sizes, axis=0)
+    sizes = jnp.where(is_typical[:, None], jnp.abs(outputs), 0)
+    count = (sizes > 0).sum(axis=0)
+    # The zeros sort first, and the two middle entries are one if the count is odd.
+    middles = len(sizes) - 1 - jnp.stack([jnp.maximum(count - 1, 0) // 2, count // 2])
+    median = (jnp.take_along_axis(jnp.sort(sizes, axis=0), middles, axis=0, mode="clip") / 2).sum(axis=0)
     largest = jnp.abs(outputs).max(0)
     return jnp.where(median > 0, median, jnp.where(largest > 0, largest, 1))
+
+
+def _for_each_output(function: Callable[..., Any], *stacked: object) -> Any:
+    """`vmap` over the value and the constraints. For the value alone it would only slow the tracing."""
+    if rows(stacked) > 1:
+        return jax.vmap(function)(*stacked)
+    return repeat(function(*take(stacked, 0)), 1)
 
 
 class FittedModels(Struct):
@@ -42,6 +55,7 @@ class FittedModels(Struct):
         log_error: The running error of each whole ensemble, in the models' units.
         failure_model: It counts only if the last fit `has_failures` among its points.
         neighbours: The features of the points that were trained on, in the rows where `is_neighbour`.
+        has_failed: Which of those failed.
     """
 
     whitening: Whitening = learned("whitening")
@@ -53,6 +67,7 @@ class FittedModels(Struct):
     has_failures: Array = learned("risky")
     neighbours: Array = learned("neighbours")
     is_neighbour: Array = learned("near")
+    has_failed: Array
 
     @classmethod
     def blank(cls, task: Task, ensemble: Ensemble, rows: int, whitening: Whitening, key: Array) -> "FittedModels":
@@ -62,7 +77,7 @@ class FittedModels(Struct):
         failure_model = Expansion.blank(rows, features)
         return cls(
             whitening=whitening,
-            ensembles=jax.vmap(lambda key: ensemble.init(rows, features, key))(keys),
+            ensembles=_for_each_output(lambda key: ensemble.init(rows, features, key), keys),
             offset=zeros,
             scale=zeros + 1,
             log_error=zeros - 1,
@@ -70,6 +85,7 @@ class FittedModels(Struct):
             has_failures=jnp.bool(False),
             neighbours=failure_model.centres,
             is_neighbour=jnp.zeros(rows, bool),
+            has_failed=jnp.zeros(rows, bool),
         )
 
     def refitted(
@@ -96,35 +112,37 @@ class FittedModels(Struct):
             weights = used / ((1 + values**2) * (1 + squared_norms(inputs)))
             return ensemble.fit(state, Samples(inputs, values, weights), aligned)
 
-        failures = Samples(inputs, failed.astype(float), is_neighbour.astype(float))
-        has_failures = failed.any()
-        failure_model = lax.cond(
-            has_failures, lambda: _FAILURE_MODEL.fit(self.failure_model, failures), lambda: self.failure_model
-        )
         return self.replace(
             whitening=whitening,
-            ensembles=jax.vmap(fit)(self.ensembles, scaled.T),
+            ensembles=_for_each_output(fit, self.ensembles, scaled.T),
             offset=offset,
             scale=scale,
-            failure_model=failure_model,
-            has_failures=has_failures,
+            has_failures=failed.any(),
             neighbours=inputs,
             is_neighbour=is_neighbour,
+            has_failed=failed,
         )
+
+    def with_failures_fitted(self) -> "FittedModels":
+        """Train the failure model on the points of the last fit."""
+        failures = Samples(self.neighbours, self.has_failed.astype(float), self.is_neighbour.astype(float))
+        return self.replace(failure_model=_FAILURE_MODEL.fit(self.failure_model, failures))
 
     def predict(self, task: Task, ensemble: Ensemble, points: Array) -> Array:
         """The predictions in the models' units, [1 + constraints, points]."""
         inputs, aligned = self.whitening.inputs(task, points)
-        return jax.vmap(ensemble.predict, (0, None, None))(self.ensembles, inputs, aligned)
+        return _for_each_output(lambda state: ensemble.predict(state, inputs, aligned), self.ensembles)
 
     def score(self, task: Task, ensemble: Ensemble, points: Array) -> Score:
-        """The predicted scores. A point must clear each constraint by its usual error, and be unlikely to fail."""
+        return self.score_of(task, points, self.predict(task, ensemble, points))
+
+    def score_of(self, task: Task, points: Array, predicted: Array) -> Score:
+        """The scores of predictions. A point must clear each constraint by its usual error, and be unlikely to fail."""
 
         def is_likely_to_fail() -> Array:
             inputs, _ = self.whitening.inputs(task, points)
             return _FAILURE_MODEL.predict(self.failure_model, inputs) > _MAX_FAILURE_PROBABILITY
 
-        predicted = self.predict(task, ensemble, points)
         violation = None
         if task.constrained:
             margins = jnp.minimum(jnp.exp(self.log_error[1:, None]), _MAX_CONSTRAINT_MARGIN)
@@ -147,5 +165,5 @@ class FittedModels(Struct):
             mean_error = running_mean(mean_error, errors, counted, ensemble.rate)
             return ensemble.judge(state, opinions, values, counted), mean_error
 
-        ensembles, mean_errors = jax.vmap(validate)(self.ensembles, self.log_error, scaled.T)
+        ensembles, mean_errors = _for_each_output(validate, self.ensembles, self.log_error, scaled.T)
         return self.replace(ensembles=ensembles, log_error=mean_errors)

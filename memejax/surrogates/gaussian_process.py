@@ -1,10 +1,9 @@
 """A Gaussian process that learns how smooth, how quadratic and how noisy the objective is."""
 
-__lazy_modules__ = ["optax"]
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from memejax.core.checks import require_range, require_size
@@ -39,14 +38,23 @@ _MAX_GRADIENT = 30
 _MAX_STEP_SCALE = 2
 _MIN_VARIANCE = 1e-20
 
-# A field that named optax itself, even in quotes, would import it with this module.
-type _AdamState = optax.ScaleByAdamState
+
+class Moments(NamedTuple):
+    """Adam's running means of the gradient and of its square. Exports hold these names."""
+
+    mu: Array
+    nu: Array
+
+    def after(self, gradient: Array) -> "Moments":
+        return Moments(
+            _ADAM_B1 * self.mu + (1 - _ADAM_B1) * gradient, _ADAM_B2 * self.nu + (1 - _ADAM_B2) * gradient**2
+        )
 
 
 class ProcessState(Struct):
     expansion: Expansion = learned("expansion")
     hyperparameters: Array = learned("settings")
-    optimiser: _AdamState = learned("optimiser")
+    optimiser: Moments = learned("optimiser")
 
 
 def _kernel(hyperparameters: Array, left: Array, right: Array) -> Array:
@@ -59,15 +67,11 @@ def _kernel(hyperparameters: Array, left: Array, right: Array) -> Array:
     linear = inner_products(left, right)
     bowl = bowl_variance * squared_norms(left)[:, None] * squared_norms(right)[None]
     trend = plane_variance * linear + bowl + cross_variance * linear**2
-    return 1 + matern(left / length, right / length) + trend
+    return 1 + matern(left, right, length) + trend
 
 
 def _prior_means(features: int) -> Array:
     return jnp.pad(jnp.array(_PRIOR_MEANS), (0, features))
-
-
-def _adam() -> "optax.GradientTransformation":
-    return optax.scale_by_adam(b1=_ADAM_B1, b2=_ADAM_B2)
 
 
 class GaussianProcess(Surrogate[ProcessState]):
@@ -102,7 +106,8 @@ class GaussianProcess(Surrogate[ProcessState]):
 
     def init(self, rows: int, features: int, key: Array) -> ProcessState:
         hyperparameters = _prior_means(features)
-        return ProcessState(Expansion.blank(rows, features), hyperparameters, _adam().init(hyperparameters))
+        zeros = jnp.zeros_like(hyperparameters)
+        return ProcessState(Expansion.blank(rows, features), hyperparameters, Moments(zeros, zeros))
 
     def fit(self, state: ProcessState, samples: Samples) -> ProcessState:
         used = samples.weights > 0
@@ -127,19 +132,19 @@ class GaussianProcess(Surrogate[ProcessState]):
 
             matrix, pull_back = jax.vjp(covariance, hyperparameters)
             inverse_factor = lax.linalg.triangular_solve(cholesky(matrix), identity, left_side=True, lower=True)
-            whitened = (inverse_factor * values[None]).sum(axis=1)
-            coefficients = (inverse_factor * whitened[:, None]).sum(axis=0)
+            whitened = jnp.matmul(inverse_factor, values, precision="highest")
+            coefficients = jnp.matmul(whitened, inverse_factor, precision="highest")
 
             # The gradient of the negative log posterior. The overall variance has a closed form.
             variance = jnp.square(whitened).sum() / jnp.maximum(used.sum(), 1) + _MIN_VARIANCE
-            inverse = inner_products(inverse_factor.T, inverse_factor.T)
+            inverse = jnp.matmul(inverse_factor.T, inverse_factor, precision="highest")
             matrix_gradient = (inverse - coefficients[:, None] * coefficients[None] / variance) / 2
             gradient = pull_back(matrix_gradient)[0] + (hyperparameters - prior_means) / prior_deviations**2
 
             # If the factorisation has failed, head back to the prior.
             is_finite = jnp.isfinite(gradient).all() & jnp.isfinite(coefficients).all()
             gradient = jnp.where(is_finite, gradient, hyperparameters - prior_means)
-            optimiser = _adam().update(jnp.clip(gradient, -_MAX_GRADIENT, _MAX_GRADIENT), state.optimiser)[1]
+            optimiser = state.optimiser.after(jnp.clip(gradient, -_MAX_GRADIENT, _MAX_GRADIENT))
             expansion = Expansion(samples.inputs, jnp.where(is_finite, coefficients, 0))
             return ProcessState(expansion, hyperparameters, optimiser)
 
@@ -147,4 +152,4 @@ class GaussianProcess(Surrogate[ProcessState]):
 
     def predict(self, state: ProcessState, inputs: Array) -> Array:
         expansion = state.expansion
-        return (_kernel(state.hyperparameters, inputs, expansion.centres) * expansion.coefficients[None]).sum(axis=1)
+        return expansion.combined(_kernel(state.hyperparameters, inputs, expansion.centres))

@@ -1,5 +1,7 @@
 """Models that are one linear solve: a weighted sum of a kernel, centred on each sample."""
 
+__lazy_modules__ = ["jax.scipy.linalg"]
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
@@ -21,6 +23,10 @@ class Expansion(Struct):
     centres: Array = learned("centres")
     coefficients: Array = learned("coefficients")
 
+    def combined(self, kernel_values: Array) -> Array:
+        """Its values, from those of the kernel between some points and the centres."""
+        return jnp.matmul(kernel_values, self.coefficients, precision="highest")
+
     @classmethod
     def blank(cls, rows: int, features: int) -> "Expansion":
         return cls(jnp.zeros((rows, features)), jnp.zeros(rows))
@@ -28,20 +34,20 @@ class Expansion(Struct):
 
 def inner_products(left: Array, right: Array) -> Array:
     """Of each row of `left` with each row of `right`."""
-    return jnp.matmul(left, right.T, precision="highest")
+    return lax.dot_general(left, right, (((1,), (1,)), ((), ())), precision=lax.Precision.HIGHEST)
 
 
 def squared_norms(points: Array) -> Array:
     return jnp.square(points).sum(axis=1)
 
 
-def matern(left: Array, right: Array) -> Array:
-    """The Matérn 5/2 kernel of unit length."""
+def matern(left: Array, right: Array, length: Array | float) -> Array:
+    """The Matérn 5/2 kernel. The length comes in last, so that the products are shared with other kernels."""
     eps = jnp.finfo(left.dtype).eps
     norms = squared_norms(left)[:, None] + squared_norms(right)[None]
-    # The terms in eps cover the rounding of the difference, and keep second derivatives finite at a sample.
-    squared_distance = (1 + 8 * eps) * norms - 2 * inner_products(left, right) + eps
-    scaled = jnp.sqrt(5 * squared_distance)
+    # The terms in eps cover the rounding of the difference, and keep derivatives finite at a sample.
+    squared_distance = (1 + 8 * eps) * norms - 2 * inner_products(left, right)
+    scaled = jnp.sqrt(5 * (squared_distance * length**-2.0 + eps))
     return (1 + scaled + scaled**2 / 3) * jnp.exp(-scaled)
 
 
@@ -84,7 +90,7 @@ class _KernelModel(Surrogate[Expansion]):
         return Expansion(samples.inputs, jnp.where(jnp.isfinite(coefficients), coefficients, 0))
 
     def predict(self, state: Expansion, inputs: Array) -> Array:
-        return (self.kernel(inputs, state.centres) * state.coefficients[None]).sum(axis=1)
+        return state.combined(self.kernel(inputs, state.centres))
 
 
 class Quadratic(_KernelModel):
@@ -149,4 +155,4 @@ class RadialBasis(_KernelModel):
         require_range("length", self.length, 1e-6)
 
     def kernel(self, left: Array, right: Array) -> Array:
-        return 1 + matern(left / self.length, right / self.length)
+        return 1 + matern(left, right, self.length)

@@ -1,14 +1,13 @@
 """A small neural network as a surrogate."""
 
-__lazy_modules__ = ["flax", "optax"]
+__lazy_modules__ = ["optax"]
 
-from typing import cast
+import itertools
 
 import jax
 import jax.numpy as jnp
 import optax
-from flax import linen
-from jax import Array, lax
+from jax import Array, lax, nn
 
 from memejax.core import random
 from memejax.core.checks import require_range, require_size
@@ -18,8 +17,9 @@ from memejax.surrogates.model import Samples, Surrogate
 # Far samples have small weights but would still swamp a step.
 _MAX_INPUT = 30.0
 
+# Under "params" each layer has a "kernel" and a "bias". Exports hold these names.
+type _Parameters = dict[str, dict[str, dict[str, Array]]]
 # A field that named optax itself, even in quotes, would import it with this module.
-type _Parameters = optax.Params
 type _OptimiserState = optax.OptState
 
 
@@ -28,16 +28,13 @@ class NetworkState(Struct):
     optimiser: _OptimiserState = learned("optimiser")
 
 
-def _initial_weights(key: Array, shape: tuple[int, ...], dtype: object = None) -> Array:
-    return random.normal(key, shape) / shape[0] ** 0.5
-
-
-def _dense(width: int) -> "linen.Dense":
-    return linen.Dense(width, kernel_init=_initial_weights, param_dtype=jnp.result_type(float))
+def _layer_name(depth: int) -> str:
+    """Activations count as layers."""
+    return f"layers_{2 * depth}"
 
 
 class MLP(Surrogate[NetworkState]):
-    """A Flax perceptron with swish units. Each fit takes Adam steps on the Huber loss, from the last fit's weights.
+    """A perceptron with swish units. Each fit takes Adam steps on the Huber loss, from the last fit's weights.
 
     Args:
         hidden: The width of each hidden layer.
@@ -62,12 +59,13 @@ class MLP(Surrogate[NetworkState]):
         require_size("steps", self.steps)
         require_range("learning_rate", self.learning_rate)
 
-    def _network(self) -> "linen.Sequential":
-        hidden_layers = [layer for width in self.hidden for layer in (_dense(width), linen.swish)]
-        return linen.Sequential([*hidden_layers, _dense(1)])
-
     def init(self, rows: int, features: int, key: Array) -> NetworkState:
-        parameters = self._network().init(key, jnp.zeros((1, features)))
+        shapes = list(itertools.pairwise([features, *self.hidden, 1]))
+        layers = {}
+        for depth, (shape, own_key) in enumerate(zip(shapes, random.split(key, len(shapes)), strict=True)):
+            kernel = random.normal(own_key, shape) / shape[0] ** 0.5
+            layers[_layer_name(depth)] = {"kernel": kernel, "bias": jnp.zeros(shape[1])}
+        parameters = {"params": layers}
         return NetworkState(parameters, optax.adam(self.learning_rate).init(parameters))
 
     def fit(self, state: NetworkState, samples: Samples) -> NetworkState:
@@ -84,6 +82,8 @@ class MLP(Surrogate[NetworkState]):
 
     def predict(self, state: NetworkState, inputs: Array) -> Array:
         # A row of inputs has a length of about 1, and the network expects that of each entry.
-        inputs = jnp.clip(inputs, -_MAX_INPUT, _MAX_INPUT) * inputs.shape[1] ** 0.5
-        outputs = cast(Array, self._network().apply(state.parameters, inputs))
-        return outputs[:, 0]
+        signals = jnp.clip(inputs, -_MAX_INPUT, _MAX_INPUT) * inputs.shape[1] ** 0.5
+        for depth in range(len(self.hidden) + 1):
+            layer = state.parameters["params"][_layer_name(depth)]
+            signals = (nn.swish(signals) if depth else signals) @ layer["kernel"] + layer["bias"][None]
+        return signals[:, 0]

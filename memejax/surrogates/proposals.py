@@ -20,9 +20,11 @@ _MIN_MUTATION_SHARE = 0.03
 _EXTRA_DISCRETE_WEIGHT = 3
 
 # The search for the predicted optimum.
-_ITERATIONS = 3
-_MUTANTS_PER_ITERATION = 16
+_STEPS = 3
+_MUTANTS_PER_ROUND = 12
 _MAX_NEWTON_VARIABLES = 64
+# In the models' features.
+_DIFFERENCE_STEP = 0.01
 # As shares of the radius. The last one gives a step that is all but undamped.
 _NEWTON_LENGTHS = (1, 1 / 3, 1 / 9, 1 / 27, 1 / 81, 1 / 243, 1e6)
 
@@ -68,20 +70,13 @@ def with_one_redrawn(task: Task, point: Array, key: Array, count: int) -> Array:
     return jnp.where(is_redrawn, domain.sample(value_key, count), point[None])
 
 
-def _newton_steps(task: Task, ensemble: Ensemble, models: FittedModels, point: Array, radius: Array) -> Array:
-    """The minima of the predicted value's Taylor expansion in balls of several sizes."""
+def _newton_steps(task: Task, point: Array, gradient: Array, basis: Array, changes: Array, radius: Array) -> Array:
+    """The minima of a Taylor expansion in balls of several sizes. `changes` are the gradient's along the `basis`."""
     domain = task.domain
-
-    def predicted_value(point: Array) -> Array:
-        return models.predict(task, ensemble, point[None])[0, 0]
-
-    gradient, hessian_product = jax.linearize(jax.grad(predicted_value), point)
     is_at_bound = ((point <= domain.lower) & (gradient > 0)) | ((point >= domain.upper) & (gradient < 0))
-    can_move = domain.smooth & ~is_at_bound
-    basis = models.whitening.moved(task, jnp.zeros_like(point), jnp.eye(domain.size)) * can_move[None]
+    basis *= (domain.smooth & ~is_at_bound)[None]
     with jax.default_matmul_precision("highest"):
-        hessian = jnp.nan_to_num(jax.vmap(hessian_product)(basis) @ basis.T)
-        curvatures, axes = jnp.linalg.eigh(hessian)
+        curvatures, axes = jnp.linalg.eigh(jnp.nan_to_num(changes @ basis.T))
         slopes = (basis @ gradient) @ axes
         # Damping by the slope over a length keeps the step within that length.
         lengths = radius * jnp.array(_NEWTON_LENGTHS)[:, None]
@@ -94,21 +89,34 @@ def _newton_steps(task: Task, ensemble: Ensemble, models: FittedModels, point: A
 def predicted_optimum(
     task: Task, ensemble: Ensemble, models: FittedModels, start: Array, radius: Array, key: Array
 ) -> Population:
-    """The best predicted point within about `radius` of `start`, by Newton steps and mutations."""
+    """The best predicted point within about `radius` of `start`, by Newton steps and mutations.
+
+    Each round scores the last one's steps and differentiates the models in one pass, so they are compiled only once.
+    """
     uses_newton = task.domain.has_smooth and task.domain.size <= _MAX_NEWTON_VARIABLES
+    basis = models.whitening.moved(task, jnp.zeros_like(start), jnp.eye(len(start))) if uses_newton else None
+    step_radius = radius / _STEPS
 
-    def improve(best: Population, key: Array) -> tuple[Population, None]:
-        step_radius = radius / _ITERATIONS
-        parts = [
-            best.points[None],
-            mutants(task, models.whitening, best.points, step_radius, key, _MUTANTS_PER_ITERATION),
-        ]
-        if uses_newton:
-            parts.append(_newton_steps(task, ensemble, models, best.points, step_radius))
-        points = jnp.concatenate(parts)
-        return Population(points, models.score(task, ensemble, points)).best(), None
+    def total_value(points: Array) -> tuple[Array, Array]:
+        predicted = models.predict(task, ensemble, points)
+        return predicted[0].sum(), predicted
 
-    return lax.scan(improve, Population(start, task.unheard()), random.split(key, _ITERATIONS))[0]
+    def improve(carry: tuple[Population, Array], key: Array) -> tuple[tuple[Population, Array], None]:
+        best, steps = carry
+        near = mutants(task, models.whitening, best.points, step_radius, key, _MUTANTS_PER_ROUND)
+        points = jnp.concatenate([best.points[None], steps, near])
+        if basis is None:
+            return (Population(points, models.score(task, ensemble, points)).best(), steps), None
+        # Differences of gradients are exact for a quadratic, and take far fewer kernels than second derivatives do.
+        stencil = best.points[None] + _DIFFERENCE_STEP * basis
+        gradients, predicted = jax.grad(total_value, has_aux=True)(jnp.concatenate([points, stencil]))
+        changes = (gradients[len(points) :] - gradients[:1]) / _DIFFERENCE_STEP
+        candidates = Population(points, models.score_of(task, points, predicted[:, : len(points)]))
+        best, gradient = take((candidates, gradients), candidates.score.argbest())
+        return (best, _newton_steps(task, best.points, gradient, basis, changes, step_radius)), None
+
+    first = (Population(start, task.unheard()), repeat(start, len(_NEWTON_LENGTHS) * uses_newton))
+    return lax.scan(improve, first, random.split(key, _STEPS + uses_newton))[0][0]
 
 
 def _distances_to_known(task: Task, models: FittedModels, archive: Archive, inputs: Array) -> Array:

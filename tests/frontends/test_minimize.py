@@ -73,9 +73,10 @@ def test_x0_comes_first_and_exactly(jit):
 @pytest.mark.slow
 @both_kinds
 def test_a_second_call_compiles_nothing(jit, compilations):
-    mj.minimize(bowl, BOUNDS, args=(1.0,), target=1.0, jit=jit)
+    # Long enough that every part has had its turn.
+    mj.minimize(bowl, BOUNDS, args=(1.0,), max_evals=10_000, jit=jit)
     compilations.clear()
-    result = mj.minimize(bowl, BOUNDS, args=(-2.0,), seed=5, max_evals=8000, target=-1.0, jit=jit)
+    result = mj.minimize(bowl, BOUNDS, args=(-2.0,), seed=5, max_evals=1000, target=-1.0, jit=jit)
     result.solutions(2)
     assert not compilations
     np.testing.assert_allclose(result.x, -2, atol=1e-4)

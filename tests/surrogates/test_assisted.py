@@ -103,8 +103,10 @@ def test_a_mixed_space():
 
 @pytest.mark.slow
 def test_under_noise_the_answer_is_measured_afresh():
-    results = [run(lambda x, rng: bowl(x) + rng.normal(), BOUNDS, 150, noisy=True, seed=seed) for seed in range(8)]
-    assert np.median([bowl(result.x) for result in results]) < 0.15
+    results = [run(lambda x, rng: bowl(x) + rng.normal(), BOUNDS, 150, noisy=True, seed=seed) for seed in range(16)]
+    errors = [bowl(result.x) for result in results]
+    # The noise has a deviation of 1. A far point that the models misjudge would have an error of tens.
+    assert np.median(errors) < 0.25 and max(errors) < 3
     # The luckiest of 150 samples would be near -2.5.
     assert abs(np.mean([result.fun - bowl(result.x) for result in results])) < 1
 

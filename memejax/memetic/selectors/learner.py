@@ -4,7 +4,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from memejax.core import random
 from memejax.core.checks import require_range
@@ -138,6 +138,8 @@ class Learner[Own](Selector[Memory[Own]]):
         meme = jnp.where(due, waited.argmax(axis=1).astype(jnp.int32), favourite)
         at_random = (memory.num_turns < self.warmup) | (random.uniform(chance_key, (num_lanes,)) < self.floor)
         meme = jnp.where(at_random, random.integers(key, (num_lanes,), num_memes), meme)
+        # The barrier keeps XLA from choosing again in each kernel that reads the choice.
+        meme = lax.optimization_barrier(meme)
         return Pick(meme[:, None], candidates.parents.points, self._effort(memory, worth, meme[:, None]))
 
     def _trial_share(self, memory: Memory[Own]) -> Array:
@@ -159,9 +161,12 @@ def relative(worth: Array) -> Array:
 
 def draw_by_weight(key: Array, weights: Array) -> Array:
     """An index for each row, drawn in proportion to its weights."""
-    return jax.vmap(random.roulette)(random.split(key, len(weights)), weights)
+    # The largest of the logarithms with Gumbel noise. It is one kernel, where running sums take eight.
+    limits = jnp.finfo(jnp.result_type(float))
+    logarithms = jnp.log(jnp.clip(jnp.where(weights > 0, weights, 0), limits.tiny, limits.max))
+    return lax.argmax(logarithms - jnp.log(-jnp.log(random.uniform(key, weights.shape))), 1, jnp.int32)
 
 
 def random_argmax(key: Array, values: Array) -> Array:
     """The index of each row's highest value; a random one among equals."""
-    return draw_by_weight(key, values == values.max(axis=1, keepdims=True))
+    return draw_by_weight(key, (values == values.max(axis=1, keepdims=True)).astype(float))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from memejax.core.compiled import compiled_under
+from memejax.core.compiled import OPTIMISED, compiled_under
+from memejax.core.executable import jax_settings
 from memejax.core.fingerprint import Traced
 from memejax.core.mesh import float64
 from memejax.symbolic.fitting import least_squares
@@ -120,8 +121,9 @@ class Fitter:
             row = jax.ShapeDtypeStruct((1,), np.float64)
             grammar = grammar_for(vocabulary)
             traced_loss = None if loss is None else Traced(loss, [row, row])
-            compiled = compiled_under(grammar, traced_loss, width)
-            self._fit = compiled.jit(least_squares.fit, grammar, traced_loss)
+            compiled = compiled_under(grammar, traced_loss, logs.shape, jax_settings())
+            is_built_in = loss is None and all(each.is_built_in for each in vocabulary.functions)
+            self._fit = compiled.executable(least_squares.fit, grammar, traced_loss, keep=is_built_in, **OPTIMISED)
             self._row_losses = compiled.jit(least_squares.row_losses, traced_loss)
             self._ideal_predictions = compiled.jit(least_squares.ideal_predictions, traced_loss)
             target = data.sample.target

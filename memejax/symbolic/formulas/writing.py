@@ -105,5 +105,28 @@ def to_text(formula: Sum, names: Sequence[str], digits: int | None = None) -> st
     return _printers(digits)[0].doprint(to_sympy(formula, names))
 
 
+def sketch(formula: Sum, names: Sequence[str], digits: int) -> str:
+    """Term by term, as the search holds it. It is for progress lines, which should not wait for SymPy to load."""
+
+    def of_factor(factor: Factor) -> str:
+        if isinstance(factor.base, Call):
+            base = f"{factor.base.name}({', '.join(map(of_sum, factor.base.arguments))})"
+        else:
+            base = quoted(names[factor.base])
+        power = f"{factor.power:.{digits}g}"
+        return base if power == "1" else f"{base}**{power}"
+
+    def of_term(term: Term) -> str:
+        size = f"{abs(term.coefficient):.{digits}g}"
+        parts = [*([] if size == "1" and term.factors else [size]), *map(of_factor, term.factors)]
+        return f"{' - ' if term.coefficient < 0 else ' + '}{'*'.join(parts)}"
+
+    def of_sum(terms: Sum) -> str:
+        text = "".join(map(of_term, terms)) or " + 0"
+        return text.removeprefix(" + ") if text.startswith(" + ") else "-" + text.removeprefix(" - ")
+
+    return of_sum(formula)
+
+
 def to_latex(formula: Sum, names: Sequence[str]) -> str:
     return _printers()[1].doprint(to_sympy(formula, names))
