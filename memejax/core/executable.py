@@ -10,6 +10,7 @@ import jax
 
 from memejax.core import code_cache
 from memejax.core.mesh import host_device
+from memejax.core.packing import Leaf
 from memejax.core.precision import has_64_bits
 from memejax.core.waiting import waiting_for_compiler
 
@@ -35,6 +36,16 @@ def jax_settings() -> str:
 def _on_host() -> Iterator[None]:
     with jax.default_device(host_device()), jax.disable_jit(False), jax.set_mesh(None):
         yield
+
+
+def _shapes_of[Tree](tree: Tree) -> Tree:
+    """What comes out of loaded code has a layout in its type, which must not reach a trace."""
+
+    def shape_of(array: object) -> jax.ShapeDtypeStruct:
+        leaf = Leaf.of(array)
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=leaf.weak_type)
+
+    return jax.tree.map(shape_of, tree)
 
 
 class Executable:
@@ -73,7 +84,7 @@ class Executable:
         """Load or compile it, or wait for the thread that is doing so."""
         with self._exclusively():
             if self._compiled is None:
-                arguments = examples()
+                arguments = _shapes_of(examples())
                 with _tracing:
                     lowered = self._jitted.lower(*arguments)
                 with _compiling:
@@ -95,7 +106,7 @@ class Executable:
             if self._compiled is not None:
                 return self._compiled.out_info
             with _tracing:
-                return jax.eval_shape(self._jitted, *arguments)
+                return jax.eval_shape(self._jitted, *_shapes_of(arguments))
 
     def __call__(self, *arguments: object) -> Any:
         if self._compiled is None:

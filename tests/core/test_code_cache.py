@@ -187,3 +187,18 @@ def test_a_seed_gives_the_same_with_the_cache_empty_contended_full_or_off(tmp_pa
     for process in [start(tmp_path), start(tmp_path)]:
         assert outcome(process)[0] == expected
     assert outcome(start(tmp_path)) == [expected, ["jit(evaluate)"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", [mj.CMAES(), mj.GrowingCMAES()], ids=repr)
+def test_any_mixture_of_loaded_and_compiled_pieces_gives_the_same(home, algorithm):
+    def run():
+        compiled_under.cache_clear()
+        return mj.minimize(lambda x: np.sin(9 * x).sum(), BOUNDS, algorithm=algorithm, max_evals=2500, jit=False).trials
+
+    expected = run()["value"]
+    # The entries in the order of their making: the last are lost, and then every second.
+    for lost in (slice(-2, None), slice(0, None, 2)):
+        for entry in sorted(home.iterdir(), key=os.path.getmtime)[lost]:
+            entry.unlink()
+        np.testing.assert_array_equal(run()["value"], expected)
