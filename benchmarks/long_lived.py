@@ -25,7 +25,9 @@ def loop(options):
     for call in range(1, options.calls + 1):
         centre = call / options.calls
         power = 2 * call + 2 if options.recompile else 4
-        mj.minimize(lambda x, c=centre, p=power: jnp.sum((x - c) ** 2 + (0.01 * (x - c)) ** p), [(-5, 5)] * 3)
+        mj.minimize(
+            lambda x, c=centre, p=power: jnp.sum((x - c) ** 2 + (0.01 * (x - c)) ** p), [(-5, 5)] * 3, fuse=True
+        )
         if call in (1, 50, 200, options.calls):
             megabytes, maps = footprint()
             print_row(call, f"{time.perf_counter() - started:.1f}", round(megabytes), maps)
