@@ -41,8 +41,12 @@ def _on_host() -> Iterator[None]:
 def _shapes_of[Tree](tree: Tree) -> Tree:
     """What comes out of loaded code has a layout in its type, which must not reach a trace."""
 
-    def shape_of(array: object) -> jax.ShapeDtypeStruct:
+    def shape_of(array: object) -> object:
         leaf = Leaf.of(array)
+        # A user's float64 array stays float64 in a float32 search, which only the array itself can say.
+        narrowed = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+        if isinstance(array, jax.Array) and array.dtype != narrowed:
+            return array
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=leaf.weak_type)
 
     return jax.tree.map(shape_of, tree)
